@@ -1,0 +1,137 @@
+"""The four timed tasks, as latens, hmmlearn and dynamax each do them best.
+
+Each contender maps a task's name to a call without arguments. The calls return the
+log-likelihood, the smoothed probabilities, the best path, and the transition matrix after
+EM_ITERATIONS iterations from the true parameters.
+"""
+
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dynamax.hidden_markov_model import hmm_filter, hmm_posterior_mode, hmm_smoother
+from hmmlearn import hmm
+from problems import N_SYMBOLS
+
+import latens as lt
+
+EM_ITERATIONS = 5
+
+jax.config.update("jax_enable_x64", True)
+logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+
+
+def latens_tasks(problem):
+    family = {"gaussian": lt.Gaussian, "poisson": lt.Poisson, "categorical": lt.Categorical}
+    emission = family[problem.shape.family](**problem.parameters)
+    model = lt.HMM(problem.initial, problem.transition, emission)
+    y = lt.Sequences(list(problem.y)) if len(problem.y) > 1 else problem.y[0]
+    return {
+        "log-likelihood": lambda: model.log_likelihood(y),
+        "smooth": lambda: model.smooth(y).probs,
+        "viterbi": lambda: model.viterbi(y).states,
+        "EM": lambda: model.fit(y, max_iter=EM_ITERATIONS, tol=0).model.transition,
+    }
+
+
+def hmmlearn_tasks(problem, implementation="scaling"):
+    shape, parameters = problem.shape, problem.parameters
+    y = problem.y.reshape(-1, shape.n_dims)
+    lengths = [shape.length] * shape.n_sequences
+
+    def build():
+        options = {
+            "n_components": shape.n_states,
+            "implementation": implementation,
+            "init_params": "",
+            "n_iter": EM_ITERATIONS,
+            "tol": -np.inf,
+        }
+        if shape.family == "gaussian":
+            model = hmm.GaussianHMM(covariance_type="diag", **options)
+            model.means_, model.covars_ = parameters["means"], parameters["variances"]
+        elif shape.family == "poisson":
+            model = hmm.PoissonHMM(**options)
+            model.lambdas_ = parameters["rates"]
+        else:
+            model = hmm.CategoricalHMM(n_features=N_SYMBOLS, **options)
+            model.emissionprob_ = parameters["probs"]
+        model.startprob_, model.transmat_ = problem.initial, problem.transition
+        return model
+
+    model = build()
+    return {
+        "log-likelihood": lambda: model.score(y, lengths),
+        "smooth": lambda: model.predict_proba(y, lengths),
+        "viterbi": lambda: model.predict(y, lengths),
+        "EM": lambda: build().fit(y, lengths).transmat_,
+    }
+
+
+def _log_densities(parameters, y):
+    if "means" in parameters:
+        variances = parameters["variances"]
+        squares = ((y[:, None] - parameters["means"]) ** 2 / variances).sum(-1)
+        return -0.5 * (squares + jnp.log(2 * jnp.pi * variances).sum(-1))
+    if "rates" in parameters:
+        rates = parameters["rates"]
+        log_factorials = jax.scipy.special.gammaln(y + 1.0).sum(-1, keepdims=True)
+        return y @ jnp.log(rates).T - rates.sum(-1) - log_factorials
+    return jnp.log(parameters["probs"]).T[y[:, 0]]
+
+
+def _maximize(parameters, weights, y):
+    totals = weights.sum(0)[:, None]
+    if "probs" in parameters:
+        return {"probs": jax.ops.segment_sum(weights, y[:, 0], N_SYMBOLS).T / totals}
+    means = weights.T @ y / totals
+    if "rates" in parameters:
+        return {"rates": means}
+    return {"means": means, "variances": weights.T @ y**2 / totals - means**2}
+
+
+def dynamax_tasks(problem):
+    """dynamax's own recursions, jitted together with lean emissions and M-steps.
+
+    This spares it the distribution objects of its model classes, and the compilation that
+    `fit_em` repeats on each call.
+    """
+    y = jnp.asarray(problem.y)
+    model = jax.tree.map(jnp.asarray, (problem.initial, problem.transition, problem.parameters))
+
+    def over_sequences(infer):
+        def run(model, y):
+            def one(sequence):
+                return infer(model[0], model[1], _log_densities(model[2], sequence))
+
+            if len(y) == 1:
+                return jax.tree.map(lambda leaf: leaf[None], one(y[0]))
+            return jax.vmap(one)(y)
+
+        return run
+
+    @jax.jit
+    def em_step(model, y):
+        posterior = over_sequences(hmm_smoother)(model, y)
+        counts = posterior.trans_probs.sum(0)
+        weights = posterior.smoothed_probs.reshape(-1, len(counts))
+        emission = _maximize(model[2], weights, y.reshape(len(weights), -1))
+        initial = posterior.smoothed_probs[:, 0].mean(0)
+        return initial, counts / counts.sum(1, keepdims=True), emission
+
+    def em():
+        fitted = model
+        for _ in range(EM_ITERATIONS):
+            fitted = em_step(fitted, y)
+        return fitted[1].block_until_ready()
+
+    score = jax.jit(over_sequences(lambda *parts: hmm_filter(*parts).marginal_loglik))
+    smooth = jax.jit(over_sequences(lambda *parts: hmm_smoother(*parts).smoothed_probs))
+    decode = jax.jit(over_sequences(hmm_posterior_mode))
+    return {
+        "log-likelihood": lambda: score(model, y).block_until_ready(),
+        "smooth": lambda: smooth(model, y).block_until_ready(),
+        "viterbi": lambda: decode(model, y).block_until_ready(),
+        "EM": em,
+    }

@@ -1,0 +1,106 @@
+"""Validation of what users pass, with errors that name the argument, the place and the fix."""
+
+import numbers
+from collections.abc import Hashable, Iterable
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from latens.arrays import Array, Floats, Seed, read_only
+from latens.errors import ModelError
+
+SUM_TOLERANCE = 1e-5
+"""How far probabilities may sum from 1, as single precision or printed digits leave them."""
+
+
+class Frozen:
+    """A value that cannot be changed once it is made."""
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a {type(self).__name__} cannot be changed; make a new one")
+
+    @classmethod
+    def _trusted(cls, **fields: Any) -> Self:
+        """Skip validation, for values that latens computed itself."""
+        made = object.__new__(cls)
+        vars(made).update(fields)
+        return made
+
+
+def numbers_of(name: str, values: ArrayLike, *ndims: int) -> Floats:
+    """A private, read-only float64 copy of finite numbers."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("they are complex")
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    if array.ndim not in ndims or array.size == 0:
+        axes = " or ".join(map(str, ndims))
+        raise ModelError(f"{name} has shape {array.shape}; it needs {axes} axes, none empty")
+    require(name, array, np.isfinite(array), "must be finite")
+    return read_only(array)
+
+
+def require(name: str, values: Array, valid: Array, rule: str) -> None:
+    if not valid.all():
+        place = tuple(np.argwhere(~valid)[0].tolist())
+        index = f"[{', '.join(map(str, place))}]" if place else ""
+        raise ModelError(f"{name}{index} is {values[place]:g}, but {rule}")
+
+
+def row_divisors(sums: Floats, lowest: Floats, describe: Any) -> Floats:
+    """Check rows of probabilities by their sums and minima. `describe` names a row."""
+    for row in np.flatnonzero(lowest < 0)[:1]:
+        raise ModelError(f"{describe(row)} holds {lowest[row]:g}; probabilities cannot be negative")
+    for row in np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE)[:1]:
+        raise ModelError(f"{describe(row)} sums to {sums[row]:.6g}; it must sum to 1")
+    # Rows that are right to rounding stay as they are, so that saving and loading is exact.
+    return np.where(abs(sums - 1) > 1e-12, sums, 1.0)
+
+
+def distributions(name: str, values: ArrayLike, ndim: int) -> Floats:
+    """One distribution, or a matrix with one in each row."""
+    array = numbers_of(name, values, ndim)
+    rows = np.atleast_2d(array)
+    divisors = row_divisors(
+        rows.sum(1), rows.min(1), lambda row: f"{name} row {row}" if ndim == 2 else name
+    )
+    return read_only((rows / divisors[:, None]).reshape(array.shape))
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def non_negative(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
+        raise ModelError(f"{name} must be a finite number of at least 0, not {value!r}")
+    return float(value)
+
+
+def labels(name: str, values: Iterable[Hashable], count: int) -> tuple[Any, ...]:
+    """Distinct names, as plain Python values."""
+    try:
+        plain = tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+        distinct = len(set(plain))
+    except TypeError:
+        raise ModelError(f"{name} must be a list of names, such as strings or numbers") from None
+    if len(plain) != count:
+        raise ModelError(f"{name} has {len(plain)} entries, but {count} are needed")
+    if distinct != count:
+        repeated = next(value for value in plain if plain.count(value) > 1)
+        raise ModelError(f"{name} holds {repeated!r} twice; each must be different")
+    if any(value is None or value != value for value in plain):
+        raise ModelError(f"{name} cannot hold None or NaN, which mean missing")
+    return plain
+
+
+def generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng must be a seed of at least 0 or a Generator, not {rng!r}") from None

@@ -1,0 +1,152 @@
+"""Categorical emissions."""
+
+import reprlib
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from latens import checks
+from latens.arrays import Array, Floats, Ints, log, padded, read_only
+from latens.emissions import kernels
+from latens.emissions.base import Emission, as_columns
+from latens.errors import RowError
+from latens.sequences import is_missing
+
+_NO_SHIFTS = np.empty(0)
+_MOST_FEATURES = 32
+
+
+class Categorical(Emission):
+    """One of M symbols. `probs` is (K, M); `symbols` default to 0 ... M - 1. A row costs O(K).
+
+    >>> coin = Categorical([[0.5, 0.5], [0.9, 0.1]], symbols=["heads", "tails"])
+    >>> np.exp(coin.log_density(["tails", None])).round(3)
+    array([[0.5, 0.1],
+           [1. , 1. ]])
+    """
+
+    is_discrete = True
+    n_dims = 1
+    probs: Floats
+    symbols: tuple[Any, ...]
+    _are_indices: bool
+
+    def __init__(self, probs: ArrayLike, symbols: Iterable[Hashable] | None = None) -> None:
+        given = checks.distributions("probs", probs, 2)
+        indices = tuple(range(given.shape[1]))
+        named = indices if symbols is None else checks.labels("symbols", symbols, len(indices))
+        vars(self).update(
+            probs=given, symbols=named, n_states=len(given), _are_indices=named == indices
+        )
+
+    def _with(self, probs: Floats) -> Self:
+        return self._trusted(
+            probs=read_only(probs),
+            symbols=self.symbols,
+            n_states=len(probs),
+            _are_indices=self._are_indices,
+        )
+
+    @cached_property
+    def _table(self) -> Floats:
+        """A row for each symbol, and a last one for gaps."""
+        table = np.zeros((len(self.symbols) + 1, padded(self.n_states)))
+        table[:-1, : self.n_states] = self.probs.T
+        table[-1, : self.n_states] = 1
+        return log(table)
+
+    def table(self) -> Floats:
+        return self._table
+
+    def encode(self, values: Array) -> Ints:
+        """Each symbol's index, and M for a gap."""
+        column, gap = as_columns(values, 1)[:, 0], len(self.symbols)
+        if self._are_indices and column.dtype.kind in "iub":
+            codes = read_only(np.ascontiguousarray(column, np.int64))
+            if not kernels.any_outside(codes, gap):
+                return codes
+        elif self._are_indices and column.dtype.kind == "f":
+            with np.errstate(invalid="ignore"):
+                codes = column.astype(np.int64)
+            gaps = np.isnan(column)
+            if (gaps | ((codes == column) & (codes >= 0) & (codes < gap))).all():
+                codes[gaps] = gap
+                return read_only(codes)
+        return self._look_up(column.tolist())
+
+    def _look_up(self, values: list[Any]) -> Ints:
+        index = {symbol: code for code, symbol in enumerate(self.symbols)}
+        codes = np.fromiter(map(index.get, values, repeat(-1)), np.int64, len(values))
+        for row in np.flatnonzero(codes < 0).tolist():
+            if not is_missing(values[row]):
+                known = reprlib.Repr()
+                known.maxtuple = 12
+                problem = f"the symbol {values[row]!r} is not one of {known.repr(self.symbols)}"
+                raise RowError(problem, row, 0)
+            codes[row] = len(self.symbols)
+        return read_only(codes)
+
+    def write_log_density(self, rows: Ints, out: Floats) -> None:
+        kernels.look_up(self._table, _NO_SHIFTS, rows, out, _NO_SHIFTS)
+
+    def sample(self, states: Ints, rng: np.random.Generator) -> Array:
+        codes = np.empty(len(states), np.int64)
+        by_state = np.argsort(states, kind="stable")
+        visits = np.bincount(states, minlength=self.n_states)
+        for probs, steps in zip(self.probs, np.split(by_state, visits.cumsum()[:-1]), strict=True):
+            codes[steps] = rng.choice(len(probs), len(steps), p=probs)
+        symbols = np.fromiter(self.symbols, object)
+        if set(map(type, self.symbols)) in ({int}, {float}, {bool}, {str}):
+            symbols = np.array(self.symbols)
+        return symbols[codes]
+
+    def statistics(self, rows: Ints, weights: Floats) -> Floats:
+        sums = np.zeros((len(self.symbols) + 1, weights.shape[1]))
+        kernels.add_by_code(rows, weights, sums)
+        return sums
+
+    def prior(self, rows: Ints, strength: float) -> float:
+        return strength
+
+    def maximize(self, statistics: Floats, prior: float) -> Self:
+        # A symbol that a state cannot emit stays that way.
+        counts = statistics[:-1, : self.n_states].T + prior / self.probs.size * (self.probs > 0)
+        totals = counts.sum(1, keepdims=True)
+        return self._with(np.divide(counts, totals, out=self.probs.copy(), where=totals > 0))
+
+    @property
+    def n_parameters(self) -> int:
+        return self.probs.size - self.n_states
+
+    def take(self, states: Ints) -> Self:
+        return self._with(self.probs[states])
+
+    def features(self, rows: Ints) -> Floats:
+        gap = len(self.symbols)
+        common = np.argsort(-np.bincount(rows, minlength=gap)[:gap], kind="stable")[:_MOST_FEATURES]
+        return np.where(rows[:, None] == gap, np.nan, rows[:, None] == common)
+
+    def marginal(self, column: int) -> "Categorical":
+        return self
+
+    def moments(self) -> tuple[Floats, Floats]:
+        undefined = np.full((self.n_states, 1), np.nan)
+        return undefined, undefined
+
+    def sort_keys(self) -> Floats:
+        return (self.probs @ np.arange(len(self.symbols)))[:, None]
+
+    def cdf(self, x: Floats) -> Floats:
+        """Here `x` counts along the symbols from 0."""
+        cumulative = np.vstack([np.zeros(self.n_states), self.probs.T.cumsum(0)])
+        return cumulative[np.clip(np.floor(x) + 1, 0, len(self.symbols)).astype(np.int64)]
+
+    def parameters(self) -> dict[str, Any]:
+        return {"probs": self.probs, "symbols": self.symbols}
+
+    def __repr__(self) -> str:
+        return f"Categorical({self.n_states} states, {len(self.symbols)} symbols)"

@@ -1,0 +1,39 @@
+"""The errors that bad input raises. All are `ValueError`s."""
+
+
+class LatensError(ValueError):
+    """Base of every error caused by what the user passed."""
+
+
+class ModelError(LatensError):
+    """A parameter or an option is invalid."""
+
+
+class DataError(LatensError):
+    """Observations or inputs do not suit the model, or a table cannot be understood."""
+
+
+class ImpossibleEvidenceError(DataError):
+    """The model gives the data probability zero, so there is no posterior."""
+
+    def __init__(self, message: str, sequence: int = 0, step: int = 0) -> None:
+        super().__init__(message)
+        self.sequence = sequence
+        self.step = step
+
+
+class ModelFileError(LatensError):
+    """A model file is damaged, or is not one."""
+
+
+class RowError(DataError):
+    """A fault at one row of concatenated data; callers restate it by sequence and step."""
+
+    def __init__(self, problem: str, row: int, column: int | None = None) -> None:
+        super().__init__(problem, row, column)
+        self.problem = problem
+        self.row = row
+        self.column = column
+
+    def __str__(self) -> str:
+        return f"step {self.row}: {self.problem}"

@@ -1,0 +1,1 @@
+"""Hidden Markov models: exact inference, and EM from a given model."""

@@ -1,0 +1,77 @@
+"""Baum-Welch: expectation-maximisation from a given model."""
+
+import math
+from functools import reduce
+from typing import Any
+
+from latens.emissions.base import Statistics, add_statistics
+from latens.hmm.passes import run
+from latens.hmm.tasks import Expect, Score
+from latens.hmm.trellis import Job
+from latens.progress import Progress
+
+PRIOR = 0.01
+"""The default weight of the prior, in observations."""
+
+TOLERANCE = 1e-4
+MAX_ITERATIONS = 1000
+_PROBE_EVERY = 10
+_EXPECT, _SCORE = Expect(), Score()
+
+
+class Climb:
+    """One run of EM, which can be paused, compared with others, and taken further."""
+
+    def __init__(self, job: Job, strength: float, emission_prior: Any) -> None:
+        self.job, self.strength, self.emission_prior = job, strength, emission_prior
+        self.history: list[float] = []
+        self.remaining = math.inf
+        """An estimate of how much more the log-likelihood would rise."""
+        self._gain = 0.0
+        self._margin: int | None = None
+        self._statistics: Statistics = None
+        self.log_likelihood = self._expect()
+
+    def _expect(self) -> float:
+        margin = self._margin if len(self.history) % _PROBE_EVERY else None
+        totals = run(self.job, _EXPECT, margin)
+        self._margin = totals.margin
+        if totals.log_likelihood > -math.inf:
+            self._statistics = reduce(add_statistics, [o.value for o in totals.outcomes])
+        return totals.log_likelihood
+
+    def step(self, is_last: bool = False) -> None:
+        """One iteration. A last one saves the backward pass that the next would need."""
+        if self._statistics is None:
+            self._expect()
+        job, (first_states, moves, emitted) = self.job, self._statistics
+        chain = job.chain.maximize(first_states, moves, self.strength)
+        self.job = Job(chain, job.emission.maximize(emitted, self.emission_prior), *job[2:])
+        self._statistics = None
+        self.history.append(self.log_likelihood)
+        reached = run(self.job, _SCORE, self._margin).log_likelihood if is_last else self._expect()
+        gain = abs(reached - self.log_likelihood)
+        self.log_likelihood = self.history[-1] = reached
+        # Gains shrink geometrically near an optimum. On a plateau they are small but do not
+        # shrink, so their sum is the test, and not the last of them.
+        if len(self.history) > 1 and gain <= 1e-14 * (abs(reached) + len(job.rows)):
+            self.remaining = 0.0
+        else:
+            self.remaining = gain / (1 - gain / self._gain) if gain < self._gain else math.inf
+        self._gain = gain
+
+    def advance(self, n_iterations: int, tolerance: float) -> "Climb":
+        for _ in range(n_iterations):
+            if self.remaining < tolerance:
+                break
+            self.step()
+        return self
+
+    def finish(self, max_iter: int, tolerance: float, progress: Progress) -> bool:
+        """Go on until converged, or `max_iter` iterations have been made in all."""
+        while len(self.history) < max_iter and not self.remaining < tolerance:
+            self.step(is_last=len(self.history) == max_iter - 1)
+            progress.update(
+                "iteration {}: log-likelihood {:.2f}", len(self.history), self.log_likelihood
+            )
+        return self.remaining < tolerance

@@ -1,0 +1,191 @@
+"""Steps of the recursion for transition matrices in slots, at a cost that follows the non-zeros.
+
+Sums use a mantissa and an exponent for every state. That is as exact as logarithms, and needs
+no `exp` or `log` inside the recursion.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from latens.arrays import GROUP, Floats
+from latens.hmm.kernels import rings
+from latens.hmm.kernels.rings import (
+    Pass,
+    SparseMax,
+    SparseSum,
+    centre,
+    has_drifted,
+    row_max,
+    width_of,
+)
+from latens.jit import inlined, version
+from latens.simd import (
+    Vector,
+    any_above,
+    exponent,
+    group_of,
+    item,
+    larger,
+    load,
+    multiply_add,
+    power_of_two,
+    split_exp,
+    store,
+    total,
+)
+
+Sparse: TypeAlias = SparseSum | SparseMax
+
+_LOG_2 = math.log(2)
+# Mantissas grow by at most 4 K a step, so they stay far from overflow between two tidyings.
+_TIDY_EVERY = 16
+_FAR_EXPONENT = -4096.0
+
+
+@inlined
+def _best_arrival(
+    ring: Sparse, messages: Floats, row: int, first: int, last: int, offset: int, column: int
+) -> Vector:
+    """The (max, +) product over some slots: the best score, or the largest exponent."""
+    top = group_of(-np.inf)
+    for slot in range(first, last):
+        source = item(messages, row, offset + ring.sources[slot])
+        top = larger(load(ring.weights, slot, column) + source, top)
+    return top
+
+
+@inlined
+def _observe(p: Pass, t: int, j: int, width: int, mantissa: Vector, power: Vector) -> Vector:
+    if p.backward:
+        store(p.joint, t, j, mantissa * load(p.alpha, t, j))
+        store(p.joint, t, width + j, power + load(p.alpha, t, width + j))
+    power = power + load(p.evidence, t, width + j)
+    store(p.messages, t, j, mantissa * load(p.evidence, t, j))
+    store(p.messages, t, width + j, power)
+    return power
+
+
+@inlined
+def _tidy(p: Pass, t: int, width: int) -> None:
+    """Bring mantissas back to [1, 2), and the largest exponent to zero."""
+    for j in range(0, width, GROUP):
+        mantissa = load(p.messages, t, j)
+        excess = exponent(mantissa)
+        store(p.messages, t, j, mantissa * power_of_two(0.0 - excess))
+        store(p.messages, t, width + j, load(p.messages, t, width + j) + excess)
+    p.shift[t] += _LOG_2 * centre(p.messages, t, width, 2 * width)
+
+
+@version(rings.begin, SparseSum)
+def _begin(ring: Sparse, p: Pass, t: int, from_initial: bool) -> bool:
+    width = width_of(ring)
+    for j in range(0, width, GROUP):
+        mantissa = load(ring.initial, 0, j) if from_initial else group_of(1.0)
+        power = load(ring.initial, 0, width + j) if from_initial else group_of(0.0)
+        _observe(p, t, j, width, mantissa, power)
+    _tidy(p, t, width)
+    return True
+
+
+@version(rings.advance, SparseSum)
+def _advance(ring: Sparse, p: Pass, action: int, previous: int, t: int) -> bool:
+    width, messages = width_of(ring), p.messages
+    top = group_of(-np.inf)
+    for group in range(width // GROUP):
+        first, last = ring.starts[action, group], ring.starts[action, group + 1]
+        power = _best_arrival(ring, messages, previous, first, last, width, GROUP)
+        mantissa = group_of(0.0)
+        for slot in range(first, last):
+            source = ring.sources[slot]
+            gap = load(ring.weights, slot, GROUP) + item(messages, previous, width + source) - power
+            weight = load(ring.weights, slot, 0) * power_of_two(gap)
+            mantissa = multiply_add(weight, item(messages, previous, source), mantissa)
+        top = larger(_observe(p, t, group * GROUP, width, mantissa, power), top)
+    if t & (_TIDY_EVERY - 1) == 0 or not any_above(top, _FAR_EXPONENT):
+        _tidy(p, t, width)
+    return True
+
+
+@version(rings.absorb, SparseSum)
+def _absorb(ring: Sparse, evidence: Floats, shift: Floats) -> None:
+    width = width_of(ring)
+    for t in range(len(evidence)):
+        shift[t] = centre(evidence, t, 0, width)
+    for t in range(len(evidence)):
+        for j in range(0, width, GROUP):
+            mantissa, power = split_exp(load(evidence, t, j))
+            store(evidence, t, j, mantissa)
+            store(evidence, t, width + j, power)
+
+
+@version(rings.log_total, SparseSum)
+def _log_total(ring: Sparse, messages: Floats, t: int) -> float:
+    width = width_of(ring)
+    top = row_max(messages, t, width, 2 * width)
+    sums = group_of(0.0)
+    for j in range(0, width, GROUP):
+        scale = power_of_two(load(messages, t, width + j) - top)
+        sums = multiply_add(load(messages, t, j), scale, sums)
+    return math.log(total(sums)) + _LOG_2 * top if top > -np.inf else top
+
+
+@version(rings.log_entry, SparseSum)
+def _log_entry(ring: Sparse, messages: Floats, t: int, state: int) -> float:
+    power = item(messages, t, width_of(ring) + state)
+    return math.log(messages[t, state]) + _LOG_2 * power if power > -np.inf else power
+
+
+@version(rings.flatten, SparseSum)
+def _flatten(ring: Sparse, messages: Floats, t: int) -> float:
+    width = width_of(ring)
+    top = row_max(messages, t, width, 2 * width)
+    for j in range(0, width, GROUP):
+        gap = load(messages, t, width + j) - top
+        store(messages, t, j, load(messages, t, j) * power_of_two(gap))
+    return top
+
+
+@version(rings.divide, SparseSum)
+def _divide(ring: Sparse, messages: Floats, t: int, reciprocal: float, power: float) -> None:
+    width = width_of(ring)
+    for j in range(0, width, GROUP):
+        store(messages, t, j, load(messages, t, j) * reciprocal)
+        store(messages, t, width + j, load(messages, t, width + j) - power)
+
+
+@version(rings.begin, SparseMax)
+def _max_begin(ring: Sparse, p: Pass, t: int, from_initial: bool) -> bool:
+    for j in range(0, width_of(ring), GROUP):
+        predicted = load(ring.initial, 0, j) if from_initial else group_of(0.0)
+        store(p.messages, t, j, predicted + load(p.evidence, t, j))
+    p.shift[t] += centre(p.messages, t, 0, width_of(ring))
+    return True
+
+
+@version(rings.advance, SparseMax)
+def _max_advance(ring: Sparse, p: Pass, action: int, previous: int, t: int) -> bool:
+    width = width_of(ring)
+    top = group_of(-np.inf)
+    for group in range(width // GROUP):
+        first, last = ring.starts[action, group], ring.starts[action, group + 1]
+        predicted = _best_arrival(ring, p.messages, previous, first, last, 0, 0)
+        message = predicted + load(p.evidence, t, group * GROUP)
+        store(p.messages, t, group * GROUP, message)
+        top = larger(message, top)
+    if has_drifted(top):
+        p.shift[t] += centre(p.messages, t, 0, width)
+    return True
+
+
+@version(rings.predecessor, SparseMax)
+def _predecessor(ring: Sparse, messages: Floats, t: int, action: int, state: int) -> int:
+    group, lane = state // GROUP, state % GROUP
+    best, choice = -np.inf, state
+    for slot in range(ring.starts[action, group], ring.starts[action, group + 1]):
+        source = int(ring.sources[slot])
+        score = item(messages, t, source) + item(ring.weights, slot, lane)
+        if score > best or (score == best and source == state):
+            best, choice = score, source
+    return choice

@@ -1,0 +1,41 @@
+"""Quantities that follow from the logarithms of the filtered probabilities."""
+
+import numpy as np
+
+from latens.arrays import Floats, Ints, log
+from latens.hmm.kernels import sampling
+from latens.hmm.kernels.rings import SparseMax
+from latens.hmm.trellis import Job
+
+_BLOCK_ELEMENTS = 1 << 16
+
+
+def pairwise_marginals(job: Job, log_filtered: Floats, smoothed: Floats) -> Floats:
+    """P(i at t, j at t + 1 | all data) for each step t that has a successor."""
+    chain = job.chain
+    pattern, n_states = chain.pattern, chain.n_states
+    log_moves = np.full((pattern.n_actions, n_states, n_states), -np.inf)
+    log_moves[pattern.actions, pattern.sources, pattern.targets] = log(chain.moves)
+    steps = np.delete(np.arange(len(smoothed)), job.offsets[1:] - 1)
+    pairs = np.empty((len(steps), n_states, n_states))
+    block = max(1, _BLOCK_ELEMENTS // n_states**2)
+    for first in range(0, len(steps), block):
+        t = steps[first : first + block]
+        scores = log_filtered[t, :, None] + log_moves[job.actions[t + 1] if len(job.actions) else 0]
+        # Each column, normalised, says where the chain came from, given where it went.
+        weights = np.exp(scores - np.maximum(scores.max(1, keepdims=True), -1e308))
+        scale = smoothed[t + 1] / np.maximum(weights.sum(1), 1)
+        pairs[first : first + block] = weights * scale[:, None, :]
+    return pairs
+
+
+def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Generator) -> Ints:
+    ring = job.chain.ring(SparseMax)
+    assert isinstance(ring, SparseMax)
+    paths, weights = np.empty((n_paths, len(log_filtered)), np.int64), np.empty(ring.n_states)
+    for path in paths:
+        uniforms = rng.random(len(path))
+        sampling.sample_backwards(
+            ring, job.offsets, job.actions, log_filtered, uniforms, weights, path
+        )
+    return paths

@@ -1,0 +1,106 @@
+"""What can be asked of a pass over the data."""
+
+from typing import Any
+
+import numpy as np
+
+from latens.arrays import Array, Floats
+from latens.hmm.kernels.rings import FIRST, START
+from latens.hmm.trellis import Trellis
+
+Finished = tuple[Any, Floats | None]
+"""A batch's result, and the posterior at its windows' edges if the task looks ahead."""
+
+
+class Score:
+    """Only the log-likelihood, which every task yields."""
+
+    best_path = False
+    looks_ahead = False
+    needs_posterior = False
+    least_batches = 2
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        return None, None
+
+    def most_threads(self, buffer_size: int) -> int | None:
+        return None
+
+
+Task = Score
+
+
+class LastFiltered(Score):
+    """The filtered probabilities at the end of each window."""
+
+    needs_posterior = True
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        return np.exp(trellis.forward_edges()[:, 1]), None
+
+
+class _PerStep(Score):
+    needs_posterior = True
+
+    def __init__(self, out: Array) -> None:
+        self.out = out
+
+    def _part(self, trellis: Trellis) -> Array:
+        return self.out[trellis.batch.start : trellis.batch.stop]
+
+
+class StepScores(_PerStep):
+    needs_posterior = False
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        trellis.write_step_scores(self._part(trellis))
+        return None, None
+
+
+class Filter(_PerStep):
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        trellis.write_filtered(self._part(trellis))
+        return None, None
+
+
+class LogFilter(_PerStep):
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        trellis.write_log_filtered(self._part(trellis))
+        return None, None
+
+
+class Smooth(_PerStep):
+    looks_ahead = True
+    least_batches = 4
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        return None, trellis.write_smoothed(self._part(trellis), ending)
+
+    def most_threads(self, buffer_size: int) -> int | None:
+        """Each thread has two buffers, and together they should not outweigh the result."""
+        return max(1, int(0.8 * max(self.out.size, 1 << 19) / buffer_size))
+
+
+class Decode(_PerStep):
+    best_path = True
+    looks_ahead = True
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        return None, trellis.write_path(self._part(trellis), ending)
+
+
+class Expect(Score):
+    """The E-step: expected first states, expected moves, and the emission's statistics."""
+
+    looks_ahead = True
+    needs_posterior = True
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        job, batch = trellis.job, trellis.batch
+        weights, moves, edges = trellis.expect(ending)
+        if batch.is_cut or len(batch.windows) == 1:
+            first_states = weights[0] * (batch.windows[0, FIRST] == batch.windows[0, START])
+        else:
+            first_states = weights.take(batch.windows[:, START], 0).sum(0)
+        emitted = job.emission.statistics(job.rows[batch.start : batch.stop], weights)
+        return (first_states[: job.chain.n_states], moves, emitted), edges

@@ -1,0 +1,119 @@
+"""Matplotlib figures for results. Knows arrays, and no model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from latens.arrays import Array, Floats, Ints
+from latens.sequences import Sequences, is_missing
+
+# The first seven stay apart under the common kinds of colour blindness.
+_PALETTE = (
+    "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #b5a900 #6a3d9a #8c564b #555555 "
+    "#e7298a #17becf #66a61e #1b3a6b #ff9896 #c49c94 #9467bd #98df8a #a50f15 #aaaaaa"
+).split()
+MOST_PANELS = 8
+
+
+def state_colour(state: int) -> str:
+    return _PALETTE[state % len(_PALETTE)]
+
+
+def as_heights(column: Array) -> tuple[Floats, list[str] | None]:
+    """Numbers to draw; for symbols, their places in the list of labels that is also returned."""
+    if column.dtype.kind in "fiub":
+        return column.astype(np.float64), None
+    values = column.tolist()
+    present = dict.fromkeys(value for value in values if not is_missing(value))
+    if all(isinstance(value, int | float) for value in present):
+        return np.array([value if value in present else np.nan for value in values], float), None
+    places = {symbol: place for place, symbol in enumerate(sorted(present, key=str))}
+    return np.array([places.get(value, np.nan) for value in values], float), list(map(str, places))
+
+
+def _text(name: object) -> str:
+    """Matplotlib reads what lies between dollar signs as a formula."""
+    return str(name).replace("$", r"\$")
+
+
+def _panels(count: int) -> tuple[Any, Any]:
+    from matplotlib import pyplot
+
+    size = (9, 1 + 1.7 * count)
+    figure, axes = pyplot.subplots(count, sharex=True, squeeze=False, figsize=size)
+    figure.set_layout_engine("constrained")
+    return figure, axes[:, 0]
+
+
+def _legend(figure: Any, names: Sequence[object]) -> None:
+    from matplotlib.patches import Patch
+
+    if len(names) <= len(_PALETTE):
+        patches = [Patch(color=state_colour(state)) for state in range(len(names))]
+        figure.legend(patches, list(map(_text, names)), loc="outside right upper", title="state")
+
+
+def _stack(axis: Any, x: Array, probs: Floats) -> None:
+    colours = [state_colour(state) for state in range(probs.shape[1])]
+    axis.stackplot(x, probs.T, colors=colours, step="mid", linewidth=0)
+    axis.set(ylim=(0, 1), ylabel="probability")
+
+
+def states_over_time(
+    data: Sequences, states: Ints, names: Sequence[object], probs: Floats | None = None
+) -> Any:
+    """Each column coloured by state, above the states' probabilities."""
+    columns = (data.values[:, None] if data.values.ndim == 1 else data.values).T[:MOST_PANELS]
+    figure, axes = _panels(len(columns) + (probs is not None))
+    x = data.times if data.times is not None and len(data) == 1 else np.arange(data.n_steps)
+    for d, (axis, column) in enumerate(zip(axes, columns, strict=False)):
+        heights, labels = as_heights(column)
+        axis.plot(x, heights, color="0.8", linewidth=0.6)
+        for state in np.unique(states).tolist():
+            here = states == state
+            axis.plot(x[here], heights[here], ".", color=state_colour(state), markersize=3)
+        if labels is not None:
+            axis.set_yticks(range(len(labels)), list(map(_text, labels)))
+        axis.set_ylabel(_text(data.columns[d]) if data.columns else f"y{d}")
+    if probs is not None:
+        _stack(axes[-1], x, probs)
+    _legend(figure, names)
+    return figure
+
+
+def forecast(
+    probs: Floats,
+    names: Sequence[object],
+    bands: tuple[Floats, Floats, Floats],
+    columns: Sequence[str],
+) -> Any:
+    """Each numeric column's mean within its interval, above the states' probabilities."""
+    low, mean, high = bands
+    numeric = np.flatnonzero(~np.isnan(mean[0]))[:MOST_PANELS]
+    figure, axes = _panels(len(numeric) + 1)
+    ahead = np.arange(1, len(probs) + 1)
+    for axis, d in zip(axes, numeric, strict=False):
+        axis.fill_between(ahead, low[:, d], high[:, d], color="0.85")
+        axis.plot(ahead, mean[:, d], ".-", color="0.2")
+        axis.set_ylabel(_text(columns[d]))
+    _stack(axes[-1], ahead, probs)
+    axes[-1].set_xlabel("steps ahead")
+    _legend(figure, names)
+    return figure
+
+
+def learning(history: Floats, curves: Mapping[str, Mapping[int, float]]) -> Any:
+    """The log-likelihood by iteration, beside any curves of BIC by number of states."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(1, 1 + bool(curves), squeeze=False, figsize=(9, 3.5))
+    figure.set_layout_engine("constrained")
+    axes[0, 0].plot(np.arange(1, len(history) + 1), history, ".-")
+    axes[0, 0].set(xlabel="iteration", ylabel="log-likelihood")
+    for name, curve in curves.items():
+        axes[0, 1].plot(list(curve), list(curve.values()), ".-", label=_text(name))
+    if curves:
+        axes[0, 1].set(xlabel="states", ylabel="BIC (lower is better)")
+        axes[0, 1].legend()
+    return figure

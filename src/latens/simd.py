@@ -1,0 +1,297 @@
+"""Explicit vectors of float64 for Numba kernels.
+
+LLVM does not vectorise short loops of unknown length, nor `exp`, and those are most of an HMM.
+Each function here has a NumPy body, which defines it and runs when the compiler is off, and
+beside it the instructions that replace it in a kernel. LLVM maps them to whatever the CPU has.
+Vectors support `+ - * /` and mix with scalars. A `like` argument only sets the width.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from latens.arrays import GROUP, Array, Floats
+from latens.jit import inlined
+
+Vector: TypeAlias = Floats
+F = TypeVar("F", bound=Callable[..., Any])
+
+TILE = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+"""The width of two registers. Four tiles of sums keep the multipliers busy."""
+
+_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+_EXPONENT_BIAS, _MANTISSA_BITS = 1023, 52
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"float64x{width}")
+
+
+@register_model(_VectorType)  # type: ignore[untyped-decorator]
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(_DOUBLE, vector.width))
+
+
+class _Emitter:
+    """LLVM's instruction builder, with the Numba types of one call at hand."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any) -> None:
+        self.context, self.builder, self.signature = context, builder, signature
+        kinds = (signature.return_type, *signature.args)
+        self.width = next((kind.width for kind in kinds if isinstance(kind, _VectorType)), 1)
+
+    def __getattr__(self, instruction: str) -> Any:
+        return getattr(self.builder, instruction)
+
+    def constant(self, element: Any, value: float) -> Any:
+        return ir.Constant(ir.VectorType(element, self.width), [value] * self.width)
+
+    def pick(self, vector: Any, lanes: Any) -> Any:
+        mask = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
+        return self.shuffle_vector(vector, vector, mask)
+
+    def spread(self, value: Any) -> Any:
+        if isinstance(value.type, ir.VectorType):
+            return value
+        first = self.insert_element(self.constant(_DOUBLE, 0.0), value, _INT32(0))
+        return self.pick(first, [0] * self.width)
+
+    def larger(self, a: Any, b: Any) -> Any:
+        return self.select(self.fcmp_ordered(">", a, b), a, b)
+
+    def halve(self, vector: Any, combine: Any, width: int) -> Any:
+        while (size := vector.type.count) > width:
+            low, high = range(size // 2), range(size // 2, size)
+            vector = combine(self.pick(vector, low), self.pick(vector, high))
+        return vector if width > 1 else self.extract_element(vector, _INT32(0))
+
+    def any_lane(self, relation: str, a: Any, b: Any) -> Any:
+        mask = self.bitcast(self.fcmp_ordered(relation, a, self.spread(b)), ir.IntType(self.width))
+        return self.icmp_unsigned("!=", mask, mask.type(0))
+
+    def bits(self, vector: Any) -> Any:
+        return self.bitcast(vector, ir.VectorType(_INT64, self.width))
+
+    def floats(self, bits: Any) -> Any:
+        return self.bitcast(bits, ir.VectorType(_DOUBLE, self.width))
+
+    def address(self, array: Any, row: Any, column: Any) -> Any:
+        (kind,) = (kind for kind in self.signature.args if isinstance(kind, types.Array))
+        if (kind.ndim, kind.layout, kind.dtype) != (2, "C", types.float64):
+            raise TypeError(f"vectors need a contiguous float64 matrix, not {kind}")
+        fields = self.context.make_array(kind)(self.context, self.builder, array)
+        rows, columns = cgutils.unpack_tuple(self.builder, fields.shape)
+        if config.BOUNDSCHECK:
+            last = self.add(column, column.type(self.width - 1))
+            for index, size in ((row, rows), (column, columns), (last, columns)):
+                cgutils.do_boundscheck(self.context, self.builder, index, size)
+        start = self.gep(fields.data, [self.add(self.mul(row, columns), column)], inbounds=True)
+        element = ir.VectorType(_DOUBLE, self.width) if self.width > 1 else _DOUBLE
+        return self.bitcast(start, element.as_pointer())
+
+
+def _first_vector(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
+
+
+def _register(function: Any, patterns: Any, emit: Callable[..., Any], returns: Any) -> None:
+    def result(*kinds: Any) -> Any:
+        return returns or _first_vector(*kinds)
+
+    typers = {
+        1: lambda a: result(a),
+        2: lambda a, b: result(a, b),
+        3: lambda a, b, c: result(a, b, c),
+        4: lambda a, b, c, d: result(a, b, c, d),
+    }
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        widened = [
+            context.cast(builder, value, kind, types.int64)
+            if isinstance(kind, types.Integer)
+            else value
+            for value, kind in zip(arguments, signature.args, strict=True)
+        ]
+        value = emit(_Emitter(context, builder, signature), *widened)
+        return context.get_dummy_value() if returns is types.none else value
+
+    type_callable(function)(lambda context: typers[len(patterns[0])])
+    for pattern in patterns:
+        lower_builtin(function, *pattern)(lower)
+
+
+def _compiles_to(emit: Callable[..., Any], returns: Any = None) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        _register(function, [[types.Any] * function.__code__.co_argcount], emit, returns)
+        return function
+
+    return decorate
+
+
+def _register_operator(function: Any, instruction: str) -> None:
+    def emit(e: _Emitter, a: Any, b: Any) -> Any:
+        return getattr(e, instruction)(e.spread(a), e.spread(b))
+
+    patterns = [(_VectorType, _VectorType), (_VectorType, types.Float), (types.Float, _VectorType)]
+    _register(function, patterns, emit, None)
+
+
+_register_operator(operator.add, "fadd")
+_register_operator(operator.sub, "fsub")
+_register_operator(operator.mul, "fmul")
+_register_operator(operator.truediv, "fdiv")
+
+
+@_compiles_to(_Emitter.spread, _VectorType(GROUP))
+def group_of(value: float) -> Vector:
+    return np.full(GROUP, value)
+
+
+@_compiles_to(_Emitter.spread, _VectorType(TILE))
+def tile_of(value: float) -> Vector:
+    return np.full(TILE, value)
+
+
+@_compiles_to(_Emitter.spread, _VectorType(2 * TILE))
+def double_tile_of(value: float) -> Vector:
+    return np.full(2 * TILE, value)
+
+
+@_compiles_to(lambda e, like, value: e.spread(value))
+def fill(like: Vector, value: float) -> Vector:
+    return np.full_like(like, value)
+
+
+@_compiles_to(lambda e, *place: e.load(e.address(*place)), types.float64)
+def item(array: Array, row: int, column: int) -> float:
+    """`array[row, column]`, without the test for negative indices."""
+    return float(array[row, column])
+
+
+@_compiles_to(lambda e, *place: e.load(e.address(*place), align=8), _VectorType(GROUP))
+def load(array: Array, row: int, column: int) -> Vector:
+    return array[row, column : column + GROUP].copy()
+
+
+@_compiles_to(lambda e, like, *place: e.load(e.address(*place), align=8))
+def load_like(like: Vector, array: Array, row: int, column: int) -> Vector:
+    return array[row, column : column + len(like)].copy()
+
+
+@_compiles_to(lambda e, a, i, j, value: e.store(value, e.address(a, i, j), align=8), types.none)
+def store(array: Array, row: int, column: int, value: Vector) -> None:
+    array[row, column : column + len(value)] = value
+
+
+def _emit_multiply_add(e: _Emitter, *terms: Any) -> Any:
+    vector = ir.VectorType(_DOUBLE, e.width)
+    shape = ir.FunctionType(vector, [vector] * 3)
+    fused = cgutils.get_or_insert_function(e.module, shape, f"llvm.fmuladd.v{e.width}f64")
+    return e.call(fused, [e.spread(term) for term in terms])
+
+
+@_compiles_to(_emit_multiply_add)
+def multiply_add(a: Vector | float, b: Vector | float, c: Vector | float) -> Vector:
+    return np.asarray(a * b + c)
+
+
+@_compiles_to(lambda e, a, b: e.larger(a, e.spread(b)))
+def larger(a: Vector, b: Vector | float) -> Vector:
+    """The larger of each pair; `b` where `a` is NaN."""
+    return np.where(a > b, a, b)
+
+
+@_compiles_to(lambda e, a, b: e.select(e.fcmp_ordered("<", a, b), a, b))
+def smaller(a: Vector, b: Vector) -> Vector:
+    return np.where(a < b, a, b)
+
+
+@_compiles_to(lambda e, v: e.halve(v, e.fadd, 1), types.float64)
+def total(vector: Vector) -> float:
+    return float(vector.sum())
+
+
+@_compiles_to(lambda e, v: e.halve(v, e.larger, 1), types.float64)
+def largest(vector: Vector) -> float:
+    return float(vector.max())
+
+
+@_compiles_to(lambda e, v: e.halve(v, e.larger, GROUP), _VectorType(GROUP))
+def fold_larger(vector: Vector) -> Vector:
+    """Narrow any vector to one group, keeping its largest element."""
+    return np.asarray(vector.reshape(-1, GROUP).max(0))
+
+
+@_compiles_to(lambda e, v, bound: e.any_lane(">", v, bound), types.boolean)
+def any_above(vector: Vector, bound: float) -> bool:
+    return bool((vector > bound).any())
+
+
+@_compiles_to(lambda e, v, bound: e.any_lane("<", v, bound), types.boolean)
+def any_below(vector: Vector, bound: float) -> bool:
+    return bool((vector < bound).any())
+
+
+@_compiles_to(lambda e, v, a, b: e.select(e.fcmp_ordered(">", a, e.spread(b)), v, v.type(None)))
+def zero_unless_above(vector: Vector, test: Vector, bound: float) -> Vector:
+    return np.where(test > bound, vector, 0.0)
+
+
+def _emit_power_of_two(e: _Emitter, n: Any) -> Any:
+    clamped = e.larger(n, e.constant(_DOUBLE, -float(_EXPONENT_BIAS)))
+    # Adding 2^52 leaves the biased exponent in the low bits.
+    biased = e.fadd(clamped, e.constant(_DOUBLE, 2.0**_MANTISSA_BITS + _EXPONENT_BIAS))
+    return e.floats(e.shl(e.bits(biased), e.constant(_INT64, _MANTISSA_BITS)))
+
+
+@_compiles_to(_emit_power_of_two)
+def power_of_two(n: Vector) -> Vector:
+    """2^n for whole n up to 1023; zero for NaN and where the result would be subnormal."""
+    return np.where(n > -_EXPONENT_BIAS, np.exp2(n), 0.0)
+
+
+def _emit_exponent(e: _Emitter, x: Any) -> Any:
+    field = e.lshr(e.bits(x), e.constant(_INT64, _MANTISSA_BITS))
+    offset = e.constant(_DOUBLE, 2.0**_MANTISSA_BITS)
+    biased = e.floats(e.or_(field, e.bits(offset)))
+    return e.fsub(biased, e.constant(_DOUBLE, 2.0**_MANTISSA_BITS + _EXPONENT_BIAS))
+
+
+@_compiles_to(_emit_exponent)
+def exponent(x: Vector) -> Vector:
+    """floor(log2 x) for normal x > 0, and -1023 for zero."""
+    return np.where(x > 0, np.frexp(x)[1] - 1.0, -float(_EXPONENT_BIAS))
+
+
+LOG2_E = 1 / math.log(2)
+_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
+
+
+@inlined
+def split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """exp(x) as (m, n), meaning m 2^n, so that nothing underflows. -inf gives n = -inf."""
+    scaled = x * LOG2_E
+    n = (scaled + _ROUNDER) - _ROUNDER
+    # Past 2^51 the rounding is coarse, and -inf leaves NaN: keep the fraction in range.
+    f = smaller(larger(scaled - n, -0.5), fill(x, 0.5))
+    # A Chebyshev fit of (2^f - 1) / f on [-1/2, 1/2], good to a few units in the last place.
+    m = multiply_add(f, 7.070977866508138e-09, 1.0205905413765595e-07)
+    m = multiply_add(m, f, 1.3215451633221434e-06)
+    m = multiply_add(m, f, 1.5252672924850737e-05)
+    m = multiply_add(m, f, 0.00015403530424776529)
+    m = multiply_add(m, f, 0.0013333558200794592)
+    m = multiply_add(m, f, 0.009618129107618665)
+    m = multiply_add(m, f, 0.05550410866465167)
+    m = multiply_add(m, f, 0.24022650695910075)
+    m = multiply_add(m, f, 0.6931471805599462)
+    return multiply_add(m, f, 1.0), n
