@@ -116,7 +116,9 @@ class Sequences(Frozen):
     def filled_offsets(self) -> Ints:
         """The offsets without those of empty sequences."""
         offsets = self.offsets
-        return offsets if len(offsets) == 2 and offsets[1] else np.unique(offsets)
+        if len(offsets) == 2 and offsets[1]:
+            return offsets
+        return offsets[np.append(True, offsets[1:] > offsets[:-1])]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

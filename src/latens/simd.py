@@ -27,7 +27,12 @@ TILE = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 """The width of two registers. Four tiles of sums keep the multipliers busy."""
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_EXPONENT_BIAS, _MANTISSA_BITS = 1023, 52
+_BIAS, _MANTISSA_BITS = 1023.0, 52
+_WHOLE = 2.0**_MANTISSA_BITS
+"""Doubles from here up are whole, so adding it rounds, and leaves the result in the low bits."""
+
+_FLUSH = 664.0
+_LOG2_E = 1 / math.log(2)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -47,6 +52,8 @@ class _Emitter:
 
     def __init__(self, context: Any, builder: Any, signature: Any) -> None:
         self.context, self.builder, self.signature = context, builder, signature
+        # See `keep_loops_rolled`.
+        builder.function.attributes.add("optsize")
         kinds = (signature.return_type, *signature.args)
         self.width = next((kind.width for kind in kinds if isinstance(kind, _VectorType)), 1)
 
@@ -56,9 +63,9 @@ class _Emitter:
     def constant(self, element: Any, value: float) -> Any:
         return ir.Constant(ir.VectorType(element, self.width), [value] * self.width)
 
-    def pick(self, vector: Any, lanes: Any) -> Any:
+    def pick(self, vector: Any, lanes: Any, more: Any = None) -> Any:
         mask = ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes))
-        return self.shuffle_vector(vector, vector, mask)
+        return self.shuffle_vector(vector, more or vector, mask)
 
     def spread(self, value: Any) -> Any:
         if isinstance(value.type, ir.VectorType):
@@ -106,9 +113,12 @@ def _first_vector(*kinds: Any) -> Any:
 
 def _register(function: Any, patterns: Any, emit: Callable[..., Any], returns: Any) -> None:
     def result(*kinds: Any) -> Any:
+        if isinstance(returns, float):
+            return _VectorType(int(returns * kinds[0].width))
         return returns or _first_vector(*kinds)
 
     typers = {
+        0: lambda: result(),
         1: lambda a: result(a),
         2: lambda a, b: result(a, b),
         3: lambda a, b, c: result(a, b, c),
@@ -131,6 +141,8 @@ def _register(function: Any, patterns: Any, emit: Callable[..., Any], returns: A
 
 
 def _compiles_to(emit: Callable[..., Any], returns: Any = None) -> Callable[[F], F]:
+    """`returns` is a type, a multiple of the first argument's width, or by default that width."""
+
     def decorate(function: F) -> F:
         _register(function, [[types.Any] * function.__code__.co_argcount], emit, returns)
         return function
@@ -150,6 +162,14 @@ _register_operator(operator.add, "fadd")
 _register_operator(operator.sub, "fsub")
 _register_operator(operator.mul, "fmul")
 _register_operator(operator.truediv, "fdiv")
+
+
+@_compiles_to(lambda e: None, types.none)
+def keep_loops_rolled() -> None:
+    """Stop LLVM from unrolling the caller's loops, as any use of a vector does.
+
+    Loops over groups often run once, and unrolling those is slower to compile and to run.
+    """
 
 
 @_compiles_to(_Emitter.spread, _VectorType(GROUP))
@@ -191,6 +211,33 @@ def load_like(like: Vector, array: Array, row: int, column: int) -> Vector:
 @_compiles_to(lambda e, a, i, j, value: e.store(value, e.address(a, i, j), align=8), types.none)
 def store(array: Array, row: int, column: int, value: Vector) -> None:
     array[row, column : column + len(value)] = value
+
+
+@_compiles_to(lambda e, a, b: e.pick(a, range(e.width), b), 2.0)
+def join(a: Vector, b: Vector) -> Vector:
+    return np.concatenate([a, b])
+
+
+@_compiles_to(lambda e, v: e.pick(v, range(e.width)), 0.5)
+def first_half(vector: Vector) -> Vector:
+    return vector[: len(vector) // 2]
+
+
+@_compiles_to(lambda e, v: e.pick(v, range(e.width, 2 * e.width)), 0.5)
+def second_half(vector: Vector) -> Vector:
+    return vector[len(vector) // 2 :]
+
+
+def _emit_group(e: _Emitter, *values: Any) -> Any:
+    vector = e.constant(_DOUBLE, 0.0)
+    for lane, value in enumerate(values):
+        vector = e.insert_element(vector, value, _INT32(lane))
+    return vector
+
+
+@_compiles_to(_emit_group, _VectorType(GROUP))
+def group(a: float, b: float, c: float, d: float) -> Vector:
+    return np.array([a, b, c, d])
 
 
 def _emit_multiply_add(e: _Emitter, *terms: Any) -> Any:
@@ -242,56 +289,63 @@ def any_below(vector: Vector, bound: float) -> bool:
     return bool((vector < bound).any())
 
 
-@_compiles_to(lambda e, v, a, b: e.select(e.fcmp_ordered(">", a, e.spread(b)), v, v.type(None)))
-def zero_unless_above(vector: Vector, test: Vector, bound: float) -> Vector:
-    return np.where(test > bound, vector, 0.0)
+def _emit_shift(e: _Emitter, x: Any) -> Any:
+    return e.floats(e.shl(e.bits(x), e.constant(_INT64, _MANTISSA_BITS)))
 
 
-def _emit_power_of_two(e: _Emitter, n: Any) -> Any:
-    clamped = e.larger(n, e.constant(_DOUBLE, -float(_EXPONENT_BIAS)))
-    # Adding 2^52 leaves the biased exponent in the low bits.
-    biased = e.fadd(clamped, e.constant(_DOUBLE, 2.0**_MANTISSA_BITS + _EXPONENT_BIAS))
-    return e.floats(e.shl(e.bits(biased), e.constant(_INT64, _MANTISSA_BITS)))
+@_compiles_to(_emit_shift)
+def _low_bits_as_exponent(x: Vector) -> Vector:
+    """For x = 2^52 + n with 0 <= n < 2047: 2^(n - 1023), or zero for n = 0."""
+    return (x.view(np.int64) << _MANTISSA_BITS).view(np.float64)
 
 
-@_compiles_to(_emit_power_of_two)
+@inlined
 def power_of_two(n: Vector) -> Vector:
     """2^n for whole n up to 1023; zero for NaN and where the result would be subnormal."""
-    return np.where(n > -_EXPONENT_BIAS, np.exp2(n), 0.0)
+    return _low_bits_as_exponent(larger(n, -_BIAS) + (_WHOLE + _BIAS))
 
 
 def _emit_exponent(e: _Emitter, x: Any) -> Any:
     field = e.lshr(e.bits(x), e.constant(_INT64, _MANTISSA_BITS))
-    offset = e.constant(_DOUBLE, 2.0**_MANTISSA_BITS)
+    offset = e.constant(_DOUBLE, _WHOLE)
     biased = e.floats(e.or_(field, e.bits(offset)))
-    return e.fsub(biased, e.constant(_DOUBLE, 2.0**_MANTISSA_BITS + _EXPONENT_BIAS))
+    return e.fsub(biased, e.constant(_DOUBLE, _WHOLE + _BIAS))
 
 
 @_compiles_to(_emit_exponent)
 def exponent(x: Vector) -> Vector:
     """floor(log2 x) for normal x > 0, and -1023 for zero."""
-    return np.where(x > 0, np.frexp(x)[1] - 1.0, -float(_EXPONENT_BIAS))
+    return np.where(x > 0, np.frexp(x)[1] - 1.0, -_BIAS)
 
 
-LOG2_E = 1 / math.log(2)
-_ROUNDER = 1.5 * 2.0**_MANTISSA_BITS
+@inlined
+def _exp2(f: Vector, scale: float) -> Vector:
+    """`scale` 2^f on [-1/2, 1/2]: a Chebyshev fit, good to a few units in the last place."""
+    m = multiply_add(f, scale * 7.070977866508138e-09, scale * 1.0205905413765595e-07)
+    m = multiply_add(m, f, scale * 1.3215451633221434e-06)
+    m = multiply_add(m, f, scale * 1.5252672924850737e-05)
+    m = multiply_add(m, f, scale * 0.00015403530424776529)
+    m = multiply_add(m, f, scale * 0.0013333558200794592)
+    m = multiply_add(m, f, scale * 0.009618129107618665)
+    m = multiply_add(m, f, scale * 0.05550410866465167)
+    m = multiply_add(m, f, scale * 0.24022650695910075)
+    m = multiply_add(m, f, scale * 0.6931471805599462)
+    return multiply_add(m, f, scale)
+
+
+@inlined
+def flushed_exp(x: Vector) -> Vector:
+    """exp(x) for x <= 0, but zero below about 2^-664, which is 1e-200."""
+    x = larger(x, -_FLUSH / _LOG2_E)
+    biased = multiply_add(x, _LOG2_E, 1.5 * _WHOLE + _FLUSH)
+    fraction = multiply_add(x, _LOG2_E, (1.5 * _WHOLE + _FLUSH) - biased)
+    return _exp2(fraction, 2.0 ** (_BIAS - _FLUSH)) * _low_bits_as_exponent(biased)
 
 
 @inlined
 def split_exp(x: Vector) -> tuple[Vector, Vector]:
     """exp(x) as (m, n), meaning m 2^n, so that nothing underflows. -inf gives n = -inf."""
-    scaled = x * LOG2_E
-    n = (scaled + _ROUNDER) - _ROUNDER
+    scaled = x * _LOG2_E
+    n = (scaled + 1.5 * _WHOLE) - 1.5 * _WHOLE
     # Past 2^51 the rounding is coarse, and -inf leaves NaN: keep the fraction in range.
-    f = smaller(larger(scaled - n, -0.5), fill(x, 0.5))
-    # A Chebyshev fit of (2^f - 1) / f on [-1/2, 1/2], good to a few units in the last place.
-    m = multiply_add(f, 7.070977866508138e-09, 1.0205905413765595e-07)
-    m = multiply_add(m, f, 1.3215451633221434e-06)
-    m = multiply_add(m, f, 1.5252672924850737e-05)
-    m = multiply_add(m, f, 0.00015403530424776529)
-    m = multiply_add(m, f, 0.0013333558200794592)
-    m = multiply_add(m, f, 0.009618129107618665)
-    m = multiply_add(m, f, 0.05550410866465167)
-    m = multiply_add(m, f, 0.24022650695910075)
-    m = multiply_add(m, f, 0.6931471805599462)
-    return multiply_add(m, f, 1.0), n
+    return _exp2(smaller(larger(scaled - n, -0.5), fill(x, 0.5)), 1.0), n

@@ -16,7 +16,7 @@ from latens.hmm.kernels.rings import END, FIRST, START, STOP
 LANES = 4
 """Windows that `sweep` advances together."""
 
-_BATCH_ELEMENTS = 1 << 17
+_BATCH_ELEMENTS = 1 << 18
 _MOST_ELEMENTS = 1 << 21
 _WORTH_CUTTING_NS = 250_000
 _WORTH_THREADS_NS = 600_000

@@ -98,11 +98,9 @@ class Chain:
         weights = np.zeros((len(slots.sources), GROUP))
         weights[slots.slot, slots.lane] = self.moves
         initial = pad_columns(self.initial[None], 0.0)
-        if kind is SparseMax:
-            return SparseMax(slots.starts, slots.sources, log(weights), log(initial), self.n_states)
-        return SparseSum(
-            slots.starts, slots.sources, _split(weights), _split(initial), self.n_states
-        )
+        convert = log if kind is SparseMax else _split
+        ring: Ring = kind(*slots[:3], convert(weights), convert(initial), self.n_states)
+        return ring
 
     def count_moves(
         self, ring: Ring, windows: Ints, actions: Ints, alpha: Floats, later: Floats, strip: Floats

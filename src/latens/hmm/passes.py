@@ -7,20 +7,24 @@ that cannot help, the sequence is walked from end to end.
 """
 
 import math
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latens.arrays import Floats
 from latens.hmm.batches import LANES, Batch, Sizes, even_cuts, is_small, stretches, whole_sequences
-from latens.hmm.tasks import Score, Task
+from latens.hmm.kernels.rings import STOP
+from latens.hmm.tasks import Task
 from latens.hmm.trellis import Job, Trellis
 from latens.parallel import thread_map
 
 _AGREEMENT = 2e-13
 """The relative difference that two messages may have and still count as the same."""
 
-_FIRST_MARGIN = 24
+_FIRST_PROBE = 40
 Bounds = tuple[int, int]
 
 
@@ -59,9 +63,8 @@ def run(job: Job, task: Task, margin: int | None = None) -> Totals:
     if long and margin:
         joined, long, margin = _side_by_side(job, task, long, sizes, margin, columns)
         outcomes += joined
-    most_threads = task.most_threads(sizes.batch_rows * columns)
-    for walked in thread_map(lambda s: _walk(job, task, s, sizes.batch_rows), long, most_threads):
-        outcomes += walked
+    if long:
+        outcomes += _walk(job, task, long, sizes.batch_rows, margin or 1, columns)
     outcomes.sort(key=lambda outcome: outcome.batch.start)
     total = math.fsum(outcome.scores.sum() for outcome in outcomes)
     return Totals(total, outcomes, margin)
@@ -71,16 +74,19 @@ def _length(bounds: Bounds) -> int:
     return bounds[1] - bounds[0]
 
 
-def _evaluate(
-    job: Job, task: Task, batch: Batch, entry: Floats | None = None, ending: Floats | None = None
+def _evaluate(job: Job, task: Task, batch: Batch) -> Outcome:
+    trellis = Trellis(job, batch, task.best_path, task.looks_ahead)
+    return _finish(trellis, task, None, trellis.forward_edges() if batch.is_cut else None)
+
+
+def _finish(
+    trellis: Trellis, task: Task, ending: Floats | None, forward: Floats | None = None
 ) -> Outcome:
-    trellis = Trellis(job, batch, task.best_path, task.looks_ahead, entry)
     scores = trellis.scores()
-    forward = trellis.forward_edges() if batch.is_cut else None
     if task.needs_posterior and -np.inf in scores.tolist():
-        return Outcome(batch, scores, None, forward)
+        return Outcome(trellis.batch, scores, None, forward)
     value, backward = task.finish(trellis, ending)
-    return Outcome(batch, scores, value, forward, backward, trellis.negligible)
+    return Outcome(trellis.batch, scores, value, forward, backward, trellis.negligible)
 
 
 def _evaluate_all(job: Job, task: Task, batches: list[Batch], columns: int) -> list[Outcome]:
@@ -103,21 +109,26 @@ def _disagreement(a: Floats, b: Floats, negligible: Any, best_path: bool) -> Flo
 def _probe(job: Job, task: Task, sequence: Bounds, sizes: Sizes) -> int | None:
     """A margin over which the chain forgets its start here, or None if that takes too long."""
     longest = min(sizes.most_rows, _length(sequence)) // LANES
-    margin = _FIRST_MARGIN
-    while 3 * margin <= longest:
-        # Two pairs of windows; each pair meets at a row that they reach from different starts.
+    length = _FIRST_PROBE
+    while 2 * length <= longest:
+        # Two pairs of windows; those of a pair cover the same rows, after different starts.
         places = [stop for _, stop in even_cuts(sequence, 3)[:2]]
-        wanted = [(place + shift, place + shift + 8) for place in places for shift in (0, 8)]
-        trellis = Trellis(job, stretches(wanted, sequence, margin, 1), task.best_path, False)
-        edges = trellis.forward_edges()
-        gaps = _disagreement(edges[::2, 1], edges[1::2, 0], trellis.negligible, task.best_path)
-        gap = float(gaps.max())
-        if gap <= 1:
-            return 2 * margin
-        if gap * _AGREEMENT < 1e-4:
-            # Differences shrink geometrically, but faster in some places than in others.
-            return min(longest, int(2 * margin * math.log(_AGREEMENT, gap * _AGREEMENT)))
-        margin *= 3
+        wanted = [(place - lead, place + length) for place in places for lead in (2, 9)]
+        batch = stretches(wanted, sequence, 1, 1)
+        trellis = Trellis(job, batch, task.best_path, False)
+        elapsed = np.arange(1, 9) * length // 8
+        rows = batch.windows[:, STOP, None] - 1 - length + elapsed
+        seen = trellis.log_filtered(rows.ravel()).reshape(2, 2, len(elapsed), -1)
+        gaps = _disagreement(seen[:, 0], seen[:, 1], trellis.negligible, task.best_path).max(0)
+        if gaps[-1] * _AGREEMENT < 1e-3:
+            needed = float(elapsed[np.argmax(gaps <= 1)])
+            if gaps[-1] > 1:
+                needed = length * math.log(_AGREEMENT, gaps[-1] * _AGREEMENT)
+            # The chain forgets faster in some places than in others. Allow well for that where
+            # it costs little.
+            generous = min(3 * needed, sizes.batch_rows / LANES / 16)
+            return min(longest, int(max(1.4 * needed + 8, generous)))
+        length *= 3
     return None
 
 
@@ -166,33 +177,56 @@ def _faulty(outcomes: list[Outcome], sequences: list[Bounds], task: Task) -> lis
     return sorted(faulty)
 
 
-def _walk(job: Job, task: Task, sequence: Bounds, batch_rows: int) -> list[Outcome]:
-    """One window after another; and for a task that looks ahead, back again."""
-    n_windows = -(-_length(sequence) // batch_rows)
-    batches = [stretches([cut], sequence, 1, 1) for cut in even_cuts(sequence, n_windows)]
-    outward = _Outward(task) if task.looks_ahead else task
-    outcomes: list[Outcome] = []
-    entries: list[Floats | None] = [None]
-    for batch in batches[:-1] if task.looks_ahead else batches:
-        outcome = _evaluate(job, outward, batch, entries[-1])
-        assert outcome.forward is not None
+def _walk(
+    job: Job, task: Task, sequences: list[Bounds], rows: int, margin: int, columns: int
+) -> list[Outcome]:
+    """Windows that each wait for the forward message of the one before.
+
+    All else overlaps: while one thread goes forwards, another prepares or finishes its window.
+    Backward messages start from guesses, and a window whose guess was wrong is done again.
+    """
+    after = max(margin, rows // 16) if task.looks_ahead else 1
+    legs = [
+        _Leg(turn, stretches([cut], sequence, 1, after), sequence)
+        for sequence in sequences
+        for turn, cut in enumerate(even_cuts(sequence, -(-_length(sequence) // rows)))
+    ]
+    for leg, following in pairwise(legs):
+        if following.turn:
+            leg.onward = following.entry = Future()
+
+    def go(leg: _Leg) -> None:
+        try:
+            entry = leg.entry.result if leg.entry else None
+            trellis = Trellis(job, leg.batch, task.best_path, task.looks_ahead, entry)
+            if leg.onward:
+                leg.onward.set_result(trellis.forward_edges()[0, 1])
+        except BaseException as error:
+            if leg.onward and not leg.onward.done():
+                leg.onward.set_exception(error)
+            raise
+        leg.outcome = _finish(trellis, task, None)
         if not task.looks_ahead:
-            outcomes.append(outcome._replace(forward=None))
-            entries.clear()
-        entries.append(outcome.forward[0, 1])
-    if task.looks_ahead:
-        ending = None
-        for batch, entry in zip(batches[::-1], entries[::-1], strict=True):
-            outcome = _evaluate(job, task, batch, entry, ending)
-            outcomes.append(outcome._replace(forward=None, backward=None))
-            if outcome.backward is None:
-                break
-            ending = outcome.backward[0, 0]
-    return outcomes
+            leg.entry = leg.onward = None
+
+    in_turn = sorted(legs, key=lambda leg: leg.turn)
+    thread_map(go, in_turn, task.most_threads((rows + after) * columns))
+    for following, leg in pairwise(reversed(legs)):
+        guess, truth = leg.outcome.backward, following.outcome.backward
+        if following.turn and guess is not None and truth is not None:
+            if not abs(guess[0, 1] - truth[0, 0]).max() <= _AGREEMENT:
+                batch = stretches([(leg.batch.start, leg.batch.stop)], leg.sequence, 1, 1)
+                entry = leg.entry.result if leg.entry else None
+                trellis = Trellis(job, batch, task.best_path, True, entry)
+                leg.outcome = _finish(trellis, task, truth[0, 0])
+    return [leg.outcome for leg in legs]
 
 
-class _Outward(Score):
-    """Only the forward messages of another task."""
-
-    def __init__(self, task: Task) -> None:
-        self.best_path = task.best_path
+@dataclass
+class _Leg:
+    turn: int
+    batch: Batch
+    sequence: Bounds
+    entry: "Future[Floats] | None" = None
+    onward: "Future[Floats] | None" = None
+    outcome: Outcome = field(init=False)

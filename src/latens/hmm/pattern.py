@@ -8,13 +8,16 @@ import numpy as np
 from latens.arrays import GROUP, Array, Ints, padded
 from latens.simd import TILE
 
-_SLOT_COST = 9
-"""Instructions that a slot of `SparseSum` takes, where a dense product takes one."""
+# Instructions for a slot of `SparseSum`, where a dense product takes one.
+_SHARED_COST, _GATHERED_COST = 14, 26
 
 
 class Slots(NamedTuple):
+    """See `SparseSum`."""
+
     starts: Ints
     sources: Array
+    shared: bool
     slot: Ints
     """For each move, its slot, and below, its lane there."""
     lane: Ints
@@ -64,15 +67,32 @@ class Pattern:
 
     def slots(self, backward: bool) -> Slots:
         if backward not in self._slots:
-            source, target = self._ends(backward)
-            n_groups = self.width // GROUP
-            keys = (self.actions * n_groups + target // GROUP) * self.n_states + source
-            used, slot = np.unique(keys, return_inverse=True)
-            groups = np.arange(self.n_actions)[:, None] * n_groups + np.arange(n_groups + 1)
-            starts = np.searchsorted(used // self.n_states, groups)
-            sources = (used % self.n_states).astype(np.uint32)
-            self._slots[backward] = Slots(starts, sources, slot, target % GROUP)
+            self._slots[backward] = self._lay_out_slots(*self._ends(backward))
         return self._slots[backward]
+
+    def _lay_out_slots(self, source: Ints, target: Ints) -> Slots:
+        n_groups, n = self.width // GROUP, self.n_states
+        moving = source != target
+        state = (self.actions * self.width + target)[moving]
+        # Either each state's sources fill its lane from the top, or a group's sources do.
+        by_state = _rank_within(state, source[moving], n)
+        by_group = _rank_within(state // GROUP, source[moving], n)
+        depths = np.zeros((2, self.n_actions * n_groups), np.int64)
+        np.maximum.at(depths[0], state // GROUP, by_state + 1)
+        np.maximum.at(depths[1], state // GROUP, by_group + 1)
+        shared = bool(_SHARED_COST * depths[1].sum() < _GATHERED_COST * depths[0].sum())
+        bounds = np.append(0, (1 + depths[int(shared)]).cumsum())
+
+        slot, lane = bounds[self.actions * n_groups + target // GROUP], target % GROUP
+        slot[moving] += 1 + (by_group if shared else by_state)
+        sources = np.zeros((bounds[-1], GROUP), np.uint32)
+        if shared:
+            sources[slot] = source[:, None]
+        sources[slot, lane] = source
+        stays = np.minimum(np.arange(self.width), n - 1).reshape(-1, GROUP)
+        sources[bounds[:-1]] = np.tile(stays, (self.n_actions, 1))
+        groups = np.arange(self.n_actions)[:, None] * n_groups + np.arange(n_groups + 1)
+        return Slots(bounds[groups], sources, shared, slot, lane)
 
     @cached_property
     def is_one_way(self) -> bool:
@@ -81,24 +101,31 @@ class Pattern:
         return self.n_states > 1 and bool(steps.min() >= 0 or steps.max() <= 0)
 
     @cached_property
-    def _fill(self) -> float:
-        """The share of a dense matrix's slots that are in use."""
+    def _sparse_cost(self) -> float:
+        """The cost of a step in slots, as a multiple of the dense product's."""
         if len(self.rows) == self.n_actions * self.n_states**2:
-            return 1.0
-        dense = self.n_actions * self.n_states * self.width // GROUP
-        return len(self.slots(False).sources) / dense
+            return _SHARED_COST
+        slots = self.slots(False)
+        cost = len(slots.sources) * (_SHARED_COST if slots.shared else _GATHERED_COST)
+        return cost / (self.n_actions * self.n_states * self.width // GROUP)
 
     @cached_property
     def sums_densely(self) -> bool:
         """Whether plain probabilities are cheaper, and have a chance to be exact."""
-        return self._fill * _SLOT_COST >= 1 and not self.is_one_way
+        return self._sparse_cost >= 1 and not self.is_one_way
 
     @cached_property
     def maximizes_densely(self) -> bool:
-        return self._fill > 0.4
+        return self._sparse_cost >= 5
 
     @cached_property
     def step_cost(self) -> float:
         """Roughly the nanoseconds that one step takes, to judge whether threads can pay."""
-        cost = self.n_states * self.width / 16
-        return 6 + 2 * self.width + (cost if self.sums_densely else cost * self._fill * _SLOT_COST)
+        product = self.n_states * self.width / 20
+        return 4 + 2 * self.width + product * (1 if self.sums_densely else self._sparse_cost)
+
+
+def _rank_within(owner: Ints, value: Ints, n_values: int) -> Ints:
+    """How many distinct values of the same owner are smaller."""
+    used, place = np.unique(owner * n_values + value, return_inverse=True)
+    return np.asarray(place - np.searchsorted(used, owner * n_values))

@@ -32,7 +32,7 @@ def pairwise_marginals(job: Job, log_filtered: Floats, smoothed: Floats) -> Floa
 def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Generator) -> Ints:
     ring = job.chain.ring(SparseMax)
     assert isinstance(ring, SparseMax)
-    paths, weights = np.empty((n_paths, len(log_filtered)), np.int64), np.empty(ring.n_states)
+    paths, weights = np.empty((n_paths, len(log_filtered)), np.int64), np.empty(ring.n_states + 1)
     for path in paths:
         uniforms = rng.random(len(path))
         sampling.sample_backwards(

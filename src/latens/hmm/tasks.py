@@ -77,8 +77,8 @@ class Smooth(_PerStep):
         return None, trellis.write_smoothed(self._part(trellis), ending)
 
     def most_threads(self, buffer_size: int) -> int | None:
-        """Each thread has two buffers, and together they should not outweigh the result."""
-        return max(1, int(0.8 * max(self.out.size, 1 << 19) / buffer_size))
+        """Each thread has two buffers, and together they stay under twice the result."""
+        return max(1, int(0.95 * max(self.out.size, 1 << 19) / buffer_size))
 
 
 class Decode(_PerStep):

@@ -1,6 +1,7 @@
 """The messages of one batch: the forward pass, and the ways to finish from it."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from latens.hmm.kernels.rings import (
 from latens.parallel import scratch
 from latens.simd import TILE
 
+Entry: TypeAlias = Callable[[], Floats] | None
+
 _NO_ROWS = np.empty((0, 0))
 _NEGLIGIBLE = -230.0
 """Once a `DenseSum` pass has succeeded, log-probabilities under this cannot have mattered."""
@@ -44,7 +47,8 @@ class Trellis:
     """Runs the forward pass over a batch, in the fastest arithmetic that proves exact.
 
     Its buffers are the thread's scratch memory, so a thread has one trellis at a time.
-    `entry` is the logarithm of the true message at the first row, for a batch of one window.
+    For a batch of one window, `entry` gives the logarithm of the true message at the first row.
+    It is called as late as possible, since it may have to wait for another thread.
     """
 
     def __init__(
@@ -53,7 +57,7 @@ class Trellis:
         batch: Batch,
         best_path: bool,
         keep_evidence: bool,
-        entry: Floats | None = None,
+        entry: Entry = None,
     ) -> None:
         self.job, self.batch = job, batch
         self.actions = actions = job.actions
@@ -65,7 +69,7 @@ class Trellis:
         elif not (pattern.sums_densely and self._forward(DenseSum, keep_evidence, entry)):
             self._forward(SparseSum, keep_evidence, entry)
 
-    def _forward(self, kind: type, keep_evidence: bool, entry: Floats | None) -> bool:
+    def _forward(self, kind: type, keep_evidence: bool, entry: Entry) -> bool:
         chain, n_rows = self.job.chain, self.batch.n_rows
         self.ring = ring = chain.ring(kind)
         columns = chain.pattern.width * (2 if kind is SparseSum else 1)
@@ -74,7 +78,7 @@ class Trellis:
         self.shift = shift = scratch("shift", 1, n_rows)[0]
         self._gather_evidence()
         if entry is not None:
-            self._overwrite(evidence, 0, entry)
+            self._overwrite(evidence, 0, entry())
         windows = self.batch.by_length
         return sweep.sweep(ring, windows, self.actions, evidence, alpha, alpha, alpha, shift, False)
 
@@ -130,10 +134,13 @@ class Trellis:
         sweep.score(self.ring, self.batch.windows, self.alpha, self.shift, scores)
         return scores
 
+    def log_filtered(self, rows: Ints) -> Floats:
+        return self._log_rows(self.alpha, rows)
+
     def forward_edges(self) -> Floats:
         """Log-messages (windows, 2, K) at the row before each window's wanted ones, and the last."""
         rows = np.maximum(self.batch.windows[:, START : STOP + 1] - 1, 0)
-        return self._log_rows(self.alpha, rows.ravel()).reshape(len(rows), 2, -1)
+        return self.log_filtered(rows.ravel()).reshape(len(rows), 2, -1)
 
     def write_step_scores(self, out: Floats) -> None:
         windows, rows = self.batch.windows, self._wanted_rows()

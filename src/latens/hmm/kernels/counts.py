@@ -2,6 +2,7 @@
 
 from latens.arrays import GROUP, Floats, Ints
 from latens.hmm.kernels.rings import END, START, STOP, SparseSum, width_of
+from latens.hmm.kernels.sparse import fetch, slots_of
 from latens.jit import inlined, kernel
 from latens.simd import (
     TILE,
@@ -78,16 +79,19 @@ def count_sparse(
     for w in range(len(windows)):
         for t in range(windows[w, START], min(windows[w, STOP], windows[w, END] - 1)):
             action = actions[t + 1] if len(actions) else 0
-            for group in range(width // GROUP):
-                mantissa = load(later, t + 1, group * GROUP)
-                power = load(later, t + 1, width + group * GROUP)
-                for slot in range(ring.starts[action, group], ring.starts[action, group + 1]):
-                    source = ring.sources[slot]
-                    gap = load(ring.weights, slot, GROUP) + item(alpha, t, width + source) + power
-                    move = load(ring.weights, slot, 0) * mantissa * item(alpha, t, source)
-                    store(
-                        counts,
-                        slot,
-                        0,
-                        multiply_add(move, power_of_two(gap), load(counts, slot, 0)),
-                    )
+            for own in range(width // GROUP):
+                j = own * GROUP
+                first, last = slots_of(ring, action, own)
+                mantissa, power = load(later, t + 1, j), load(later, t + 1, width + j)
+                move, gap = load(alpha, t, j) * mantissa, load(alpha, t, width + j) + power
+                _count(ring, first, move, gap, counts)
+                for slot in range(first + 1, last):
+                    move = fetch(ring, slot, alpha, t, 0) * mantissa
+                    _count(ring, slot, move, fetch(ring, slot, alpha, t, width) + power, counts)
+
+
+@inlined
+def _count(ring: SparseSum, slot: int, mantissa: Vector, power: Vector, counts: Floats) -> None:
+    mantissa = mantissa * load(ring.weights, slot, 0)
+    scale = power_of_two(power + load(ring.weights, slot, GROUP))
+    store(counts, slot, 0, multiply_add(mantissa, scale, load(counts, slot, 0)))

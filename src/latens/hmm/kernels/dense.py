@@ -27,6 +27,7 @@ from latens.simd import (
     any_below,
     double_tile_of,
     fill,
+    flushed_exp,
     fold_larger,
     group_of,
     item,
@@ -35,21 +36,17 @@ from latens.simd import (
     load,
     load_like,
     multiply_add,
-    power_of_two,
     smaller,
-    split_exp,
     store,
     tile_of,
     total,
-    zero_unless_above,
 )
 
 Dense: TypeAlias = DenseSum | DenseMax
 
-# Evidence below 2^-664 (1e-200) of its row's best becomes zero, which also keeps slow subnormal
+# Evidence below 1e-200 of its row's best becomes zero, which also keeps slow subnormal
 # numbers away. That drops at most 1e-120 of a message, and so at most 1e-40 of any predicted
 # probability, provided that none of those is under SAFE. If one is, the pass is not exact.
-FLUSH_EXPONENT = -664.0
 SAFE = 1e-80
 RESCALE_BELOW = 1e-20
 _L1_ELEMENTS = 2048
@@ -211,8 +208,7 @@ def _advance_four(ring: Dense, p: Pass, step: int, t0: int, t1: int, t2: int, t3
 
 @inlined
 def _exponentiate(flat: Floats, at: int, like: Vector) -> None:
-    mantissa, power = split_exp(load_like(like, flat, 0, at))
-    store(flat, 0, at, zero_unless_above(mantissa * power_of_two(power), power, FLUSH_EXPONENT))
+    store(flat, 0, at, flushed_exp(load_like(like, flat, 0, at)))
 
 
 @version(rings.absorb, DenseSum)
@@ -263,7 +259,6 @@ def _predecessor(ring: DenseMax, messages: Floats, t: int, action: int, state: i
     if not any_above(top, item(messages, t, state) + item(ring.arrivals, row, state)):
         return state
     best = largest(top)
-    for i in range(ring.n_states):
-        if item(messages, t, i) + item(ring.arrivals, row, i) == best:
-            return i
+    for i in range(ring.n_states - 1, -1, -1):
+        state = i if item(messages, t, i) + item(ring.arrivals, row, i) == best else state
     return state

@@ -35,12 +35,14 @@ class DenseMax(NamedTuple):
 class SparseSum(NamedTuple):
     """Probabilities m 2^e, each with an exponent of its own, which cannot underflow.
 
-    A row holds all mantissas, then all exponents. A slot holds the moves from one source into
-    one group of states; the slots of group g are `starts[action, g] : starts[action, g + 1]`.
+    A row holds all mantissas, then all exponents. A slot holds one move into each state of a
+    group; those of group g are `starts[action, g] : starts[action, g + 1]`. In the first, the
+    states stay. In the others, they come from `sources[slot]`: all the same one, if `shared`.
     """
 
     starts: Ints
     sources: Array
+    shared: bool
     weights: Floats
     initial: Floats
     n_states: int
@@ -51,6 +53,7 @@ class SparseMax(NamedTuple):
 
     starts: Ints
     sources: Array
+    shared: bool
     weights: Floats
     initial: Floats
     n_states: int

@@ -41,11 +41,11 @@ def sample_backwards(
     weights: Floats,
     path: Ints,
 ) -> None:
-    """Draw each state given the next one. `weights` is room for K numbers."""
+    """Draw each state given the next one. `weights` is room for K + 1 numbers."""
     for sequence in range(len(offsets) - 1):
         last = offsets[sequence + 1] - 1
         for t in range(last, offsets[sequence] - 1, -1):
-            first, n_choices = 0, ring.n_states
+            first, lane, n_choices = 0, 0, ring.n_states
             if t == last:
                 for state in range(n_choices):
                     weights[state] = log_filtered[t, state]
@@ -55,7 +55,7 @@ def sample_backwards(
                 first = ring.starts[action, group]
                 n_choices = ring.starts[action, group + 1] - first
                 for n in range(n_choices):
-                    source = ring.sources[first + n]
+                    source = ring.sources[first + n, lane]
                     weights[n] = log_filtered[t, source] + ring.weights[first + n, lane]
             top, mass = -np.inf, 0.0
             for n in range(n_choices):
@@ -66,7 +66,7 @@ def sample_backwards(
             remaining = uniforms[t] * mass
             for n in range(n_choices):
                 if weights[n] > 0:
-                    path[t] = n if t == last else ring.sources[first + n]
+                    path[t] = n if t == last else ring.sources[first + n, lane]
                     remaining -= weights[n]
                     if remaining < 0:
                         break

@@ -25,12 +25,16 @@ from latens.simd import (
     Vector,
     any_above,
     exponent,
+    first_half,
+    group,
     group_of,
     item,
+    join,
     larger,
     load,
     multiply_add,
     power_of_two,
+    second_half,
     split_exp,
     store,
     total,
@@ -45,15 +49,28 @@ _FAR_EXPONENT = -4096.0
 
 
 @inlined
-def _best_arrival(
-    ring: Sparse, messages: Floats, row: int, first: int, last: int, offset: int, column: int
-) -> Vector:
-    """The (max, +) product over some slots: the best score, or the largest exponent."""
-    top = group_of(-np.inf)
-    for slot in range(first, last):
-        source = item(messages, row, offset + ring.sources[slot])
-        top = larger(load(ring.weights, slot, column) + source, top)
-    return top
+def slots_of(ring: Sparse, action: int, own: int) -> tuple[int, int]:
+    # Unsigned indices spare Numba's test for negative ones.
+    starts, row = ring.starts, np.uint64(action)
+    return int(starts[row, np.uint64(own)]), int(starts[row, np.uint64(own + 1)])
+
+
+@inlined
+def source_of(ring: Sparse, slot: int, lane: int) -> int:
+    return int(np.int64(ring.sources[np.uint64(slot), np.uint64(lane)]))
+
+
+@inlined
+def fetch(ring: Sparse, slot: int, messages: Floats, t: int, offset: int) -> Vector:
+    """What a message holds for the sources of a slot."""
+    if ring.shared:
+        return group_of(item(messages, t, offset + source_of(ring, slot, 0)))
+    return group(
+        item(messages, t, offset + source_of(ring, slot, 0)),
+        item(messages, t, offset + source_of(ring, slot, 1)),
+        item(messages, t, offset + source_of(ring, slot, 2)),
+        item(messages, t, offset + source_of(ring, slot, 3)),
+    )
 
 
 @inlined
@@ -93,16 +110,18 @@ def _begin(ring: Sparse, p: Pass, t: int, from_initial: bool) -> bool:
 def _advance(ring: Sparse, p: Pass, action: int, previous: int, t: int) -> bool:
     width, messages = width_of(ring), p.messages
     top = group_of(-np.inf)
-    for group in range(width // GROUP):
-        first, last = ring.starts[action, group], ring.starts[action, group + 1]
-        power = _best_arrival(ring, messages, previous, first, last, width, GROUP)
-        mantissa = group_of(0.0)
-        for slot in range(first, last):
-            source = ring.sources[slot]
-            gap = load(ring.weights, slot, GROUP) + item(messages, previous, width + source) - power
-            weight = load(ring.weights, slot, 0) * power_of_two(gap)
-            mantissa = multiply_add(weight, item(messages, previous, source), mantissa)
-        top = larger(_observe(p, t, group * GROUP, width, mantissa, power), top)
+    for own in range(width // GROUP):
+        j = own * GROUP
+        first, last = slots_of(ring, action, own)
+        mantissa = load(messages, previous, j) * load(ring.weights, first, 0)
+        power = load(messages, previous, width + j) + load(ring.weights, first, GROUP)
+        for slot in range(first + 1, last):
+            term = fetch(ring, slot, messages, previous, 0) * load(ring.weights, slot, 0)
+            other = fetch(ring, slot, messages, previous, width) + load(ring.weights, slot, GROUP)
+            highest = larger(other, power)
+            term = term * power_of_two(other - highest)
+            mantissa, power = multiply_add(mantissa, power_of_two(power - highest), term), highest
+        top = larger(_observe(p, t, j, width, mantissa, power), top)
     if t & (_TIDY_EVERY - 1) == 0 or not any_above(top, _FAR_EXPONENT):
         _tidy(p, t, width)
     return True
@@ -113,11 +132,24 @@ def _absorb(ring: Sparse, evidence: Floats, shift: Floats) -> None:
     width = width_of(ring)
     for t in range(len(evidence)):
         shift[t] = centre(evidence, t, 0, width)
-    for t in range(len(evidence)):
+    last = len(evidence) - 1
+    for t in range(0, len(evidence), 4):
+        a, b, c, d = t, min(t + 1, last), min(t + 2, last), min(t + 3, last)
         for j in range(0, width, GROUP):
-            mantissa, power = split_exp(load(evidence, t, j))
-            store(evidence, t, j, mantissa)
-            store(evidence, t, width + j, power)
+            # The polynomial is one long chain, so four rows go through it side by side.
+            upper = join(load(evidence, a, j), load(evidence, b, j))
+            lower = join(load(evidence, c, j), load(evidence, d, j))
+            mantissas, powers = split_exp(join(upper, lower))
+            _store_four(evidence, (a, b, c, d), j, mantissas)
+            _store_four(evidence, (a, b, c, d), width + j, powers)
+
+
+@inlined
+def _store_four(rows: Floats, places: tuple[int, int, int, int], j: int, groups: Vector) -> None:
+    store(rows, places[0], j, first_half(first_half(groups)))
+    store(rows, places[1], j, second_half(first_half(groups)))
+    store(rows, places[2], j, first_half(second_half(groups)))
+    store(rows, places[3], j, second_half(second_half(groups)))
 
 
 @version(rings.log_total, SparseSum)
@@ -168,11 +200,15 @@ def _max_begin(ring: Sparse, p: Pass, t: int, from_initial: bool) -> bool:
 def _max_advance(ring: Sparse, p: Pass, action: int, previous: int, t: int) -> bool:
     width = width_of(ring)
     top = group_of(-np.inf)
-    for group in range(width // GROUP):
-        first, last = ring.starts[action, group], ring.starts[action, group + 1]
-        predicted = _best_arrival(ring, p.messages, previous, first, last, 0, 0)
-        message = predicted + load(p.evidence, t, group * GROUP)
-        store(p.messages, t, group * GROUP, message)
+    for own in range(width // GROUP):
+        j = own * GROUP
+        first, last = slots_of(ring, action, own)
+        best = load(p.messages, previous, j) + load(ring.weights, first, 0)
+        for slot in range(first + 1, last):
+            arrival = fetch(ring, slot, p.messages, previous, 0) + load(ring.weights, slot, 0)
+            best = larger(arrival, best)
+        message = best + load(p.evidence, t, j)
+        store(p.messages, t, j, message)
         top = larger(message, top)
     if has_drifted(top):
         p.shift[t] += centre(p.messages, t, 0, width)
@@ -181,11 +217,12 @@ def _max_advance(ring: Sparse, p: Pass, action: int, previous: int, t: int) -> b
 
 @version(rings.predecessor, SparseMax)
 def _predecessor(ring: Sparse, messages: Floats, t: int, action: int, state: int) -> int:
-    group, lane = state // GROUP, state % GROUP
-    best, choice = -np.inf, state
-    for slot in range(ring.starts[action, group], ring.starts[action, group + 1]):
-        source = int(ring.sources[slot])
+    own, lane = state // GROUP, state % GROUP
+    first, last = slots_of(ring, action, own)
+    best = item(messages, t, state) + item(ring.weights, first, lane)
+    for slot in range(first + 1, last):
+        source = source_of(ring, slot, lane)
         score = item(messages, t, source) + item(ring.weights, slot, lane)
-        if score > best or (score == best and source == state):
-            best, choice = score, source
-    return choice
+        if score > best:
+            best, state = score, source
+    return state

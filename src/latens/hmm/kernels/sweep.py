@@ -6,17 +6,24 @@ from latens.arrays import GROUP, Floats, Ints
 from latens.hmm.kernels import rings
 from latens.hmm.kernels.rings import END, FIRST, START, STOP, Pass, Ring, width_of
 from latens.jit import inlined, kernel
-from latens.simd import group_of, item, load, store, total
+from latens.simd import group_of, item, keep_loops_rolled, load, store, total
 
 
 @kernel
 def absorb(ring: Ring, evidence: Floats, shift: Floats) -> None:
+    keep_loops_rolled()
     rings.absorb(ring, evidence, shift)
 
 
 @inlined
 def _origin(windows: Ints, w: int, backward: bool) -> int:
     return int(windows[w, END] - 1 if backward else windows[w, FIRST])
+
+
+@inlined
+def _length(windows: Ints, w: int, backward: bool) -> int:
+    """Nothing needs the backward messages of the margin before the wanted rows."""
+    return int(windows[w, END] - windows[w, START if backward else FIRST])
 
 
 @kernel
@@ -31,11 +38,12 @@ def sweep(
     shift: Floats,
     backward: bool,
 ) -> bool:
-    """Fill `messages` for windows sorted from short to long. See `Pass` for the arguments.
+    """Fill `messages` for windows, best sorted by length. See `Pass` for the arguments.
 
     A window with no margin before it starts from the initial distribution, any other from a
     flat one. Forwards, this gives up and returns False as soon as the ring may be inexact.
     """
+    keep_loops_rolled()
     p = Pass(evidence, messages, alpha, joint, shift, backward)
     step = -1 if backward else 1
     exact = True
@@ -46,7 +54,9 @@ def sweep(
             exact &= rings.begin(ring, p, _origin(windows, w, backward), opens)
         done = 1
         if last - first == 4 and len(actions) == 0:
-            done = windows[first, END] - windows[first, FIRST]
+            done = _length(windows, first, backward)
+            for w in range(first + 1, last):
+                done = min(done, _length(windows, w, backward))
             t0, t1 = _origin(windows, first, backward), _origin(windows, first + 1, backward)
             t2, t3 = _origin(windows, first + 2, backward), _origin(windows, first + 3, backward)
             for _ in range(1, done):
@@ -56,7 +66,7 @@ def sweep(
                     return False
         for w in range(first, last):
             t = _origin(windows, w, backward) + (done - 1) * step
-            for _ in range(done, windows[w, END] - windows[w, FIRST]):
+            for _ in range(done, _length(windows, w, backward)):
                 action = actions[max(t, t + step)] if len(actions) else 0
                 exact &= rings.advance(ring, p, action, t, t + step)
                 t += step
@@ -86,6 +96,7 @@ def score(ring: Ring, windows: Ints, alpha: Floats, shift: Floats, out: Floats) 
 @kernel
 def log_rows(ring: Ring, messages: Floats, rows: Ints, out: Floats) -> None:
     """Write the logarithms of some messages, normalised; -inf for those that are all zero."""
+    keep_loops_rolled()
     for n in range(len(rows)):
         scale = rings.log_total(ring, messages, rows[n])
         for state in range(ring.n_states):
@@ -127,6 +138,7 @@ def backtrack(
     ring: Ring, windows: Ints, actions: Ints, messages: Floats, path: Ints, beyond: Ints
 ) -> None:
     """Write the best path through the wanted rows, and the state just beyond each window's."""
+    keep_loops_rolled()
     at = len(path)
     for w in range(len(windows) - 1, -1, -1):
         last = windows[w, END] - 1
@@ -134,12 +146,13 @@ def backtrack(
         for other in range(1, ring.n_states):
             if messages[last, other] > messages[last, state]:
                 state = other
-        for t in range(last, windows[w, START] - 1, -1):
-            if t < last:
-                action = actions[t + 1] if len(actions) else 0
-                state = rings.predecessor(ring, messages, t, action, state)
-            if t >= windows[w, STOP]:
-                beyond[w] = state
-            else:
+        start, stop = windows[w, START], windows[w, STOP]
+        for t in range(last, start - 1, -1):
+            if t < stop:
                 at -= 1
-                path[at] = state
+                path[np.uint64(at)] = state
+            else:
+                beyond[w] = state
+            if t > start:
+                action = actions[t] if len(actions) else 0
+                state = rings.predecessor(ring, messages, t - 1, action, state)
