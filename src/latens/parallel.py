@@ -1,9 +1,11 @@
 """One pool of threads for kernels that release the GIL, and each thread's scratch memory."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -15,12 +17,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CACHE_LINE = 64
-_KEPT_ELEMENTS = 1 << 22
+_KEPT_ELEMENTS = 1 << 23
+
+_Held = tuple[tuple[tuple[int, ...], ...], list[Floats], Floats]
+_NOTHING: _Held = ((), [], np.empty(0))
 
 
 class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.scratch: dict[str, Floats] = {}
+        self.scratch: dict[str, _Held] = {}
         self.inside_map = False
 
 
@@ -82,16 +87,20 @@ def thread_map(
     return [results[index] for index in range(len(items))]
 
 
-def scratch(name: str, rows: int, columns: int) -> Floats:
-    """An aligned, uninitialised matrix, valid until this thread asks for `name` again.
+def scratch(purpose: str, *shapes: tuple[int, ...]) -> list[Floats]:
+    """Aligned, uninitialised arrays, valid until this thread asks for the same `purpose` again.
 
     Fresh memory costs a page fault every 4 kB, which is more than the arithmetic done on it.
     """
-    size = rows * columns
-    memory = _state.scratch.get(name)
-    if memory is None or memory.size < size:
-        raw = np.empty(size + _CACHE_LINE // 8)
+    held, arrays, memory = _state.scratch.get(purpose, _NOTHING)
+    if held == shapes:
+        return arrays
+    line = _CACHE_LINE // 8
+    *starts, size = 0, *accumulate(-(-math.prod(shape) // line) * line for shape in shapes)
+    if len(memory) < size:
+        raw = np.empty(size + line)
         memory = raw[-raw.ctypes.data % _CACHE_LINE // 8 :]
-        if size <= _KEPT_ELEMENTS:
-            _state.scratch[name] = memory
-    return memory[:size].reshape(rows, columns)
+    arrays = [np.ndarray(shape, np.float64, memory, 8 * at) for shape, at in zip(shapes, starts, strict=True)]
+    if len(memory) <= _KEPT_ELEMENTS:
+        _state.scratch[purpose] = shapes, arrays, memory
+    return arrays

@@ -114,9 +114,10 @@ class Categorical(Emission):
 
     def maximize(self, statistics: Floats, prior: float) -> Self:
         # A symbol that a state cannot emit stays that way.
-        counts = statistics[:-1, : self.n_states].T + prior / self.probs.size * (self.probs > 0)
-        totals = counts.sum(1, keepdims=True)
-        return self._with(np.divide(counts, totals, out=self.probs.copy(), where=totals > 0))
+        counts, probs = statistics[:-1, : self.n_states].T.ravel(), np.empty(self.probs.size)
+        starts = np.arange(0, len(probs) + 1, len(self.symbols))
+        kernels.update_rows(counts, starts, prior / len(probs), self.probs.flatten(), probs)
+        return self._with(probs.reshape(self.probs.shape))
 
     @property
     def n_parameters(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,7 +57,7 @@ class Gaussian(Emission):
             kind, scatter = _check_variances(variances, *centres.shape)
         else:
             raise ModelError("a Gaussian needs either variances or covariances, and not both")
-        vars(self).update(self._fields(kind, centres, scatter, given.ndim == 1))
+        vars(self).update(self._fields(kind, centres.copy(), scatter, given.ndim == 1))
 
     @staticmethod
     def _fields(kind: Kind, means: Floats, scatter: Floats, is_flat: bool) -> dict[str, Any]:
@@ -65,8 +65,8 @@ class Gaussian(Emission):
             "kind": kind,
             "n_states": means.shape[0],
             "n_dims": means.shape[1],
-            "_means": read_only(means),
-            "_scatter": read_only(scatter),
+            "_means": means,
+            "_scatter": scatter,
             "_is_flat": is_flat,
         }
 
@@ -76,7 +76,6 @@ class Gaussian(Emission):
     @classmethod
     def around(cls, y: Floats, kind: Kind, is_flat: bool) -> Self:
         """One state near the data (T, D), for learning to start from."""
-        assert kind in get_args(Kind)
         seen = ~np.isnan(y)
         means = np.nan_to_num(y[seen.argmax(0), np.arange(y.shape[1])])[None]
         spread = measure_spread(y, 1.0, correlated=False)
@@ -86,7 +85,7 @@ class Gaussian(Emission):
 
     @property
     def means(self) -> Floats:
-        return self._means[:, 0] if self._is_flat else self._means
+        return read_only(self._means[:, 0] if self._is_flat else self._means)
 
     @property
     def variances(self) -> Floats:
@@ -98,7 +97,7 @@ class Gaussian(Emission):
     def covariances(self) -> Floats:
         """(K, D, D), for every kind."""
         if self._is_correlated:
-            return self._scatter
+            return read_only(self._scatter)
         return read_only(self._scatter[:, :, None] * np.eye(self.n_dims))
 
     @property
@@ -212,7 +211,7 @@ class Gaussian(Emission):
 
     def moments(self) -> tuple[Floats, Floats]:
         variances = self._scatter.diagonal(0, 1, 2) if self._is_correlated else self._scatter
-        return self._means, variances
+        return read_only(self._means), read_only(variances)
 
     def cdf(self, x: Floats) -> Floats:
         from scipy.special import ndtr
@@ -222,9 +221,9 @@ class Gaussian(Emission):
 
     def parameters(self) -> dict[str, Any]:
         if self._is_correlated:
-            covariances = self._scatter[0] if self.kind == "tied" else self._scatter
+            covariances = self.covariances[0] if self.kind == "tied" else self.covariances
             return {"means": self.means, "covariances": covariances}
-        variances = self._scatter[:, 0] if self.kind == "spherical" else self.variances
+        variances = self.variances[:, 0] if self.kind == "spherical" else self.variances
         return {"means": self.means, "variances": variances}
 
     def __repr__(self) -> str:

@@ -83,7 +83,7 @@ class Product(Emission):
     def write_log_density(self, rows: PartRows, out: Floats) -> None:
         (first, first_rows), *others = self._with_rows(rows)
         first.write_log_density(first_rows, out)
-        term = scratch("product", len(rows), padded(self.n_states))
+        (term,) = scratch("product", (len(rows), padded(self.n_states)))
         for part, part_rows in others:
             part.write_log_density(part_rows, term)
             out[:, : term.shape[1]] += term

@@ -5,6 +5,7 @@ depend on the data and the model alone, so the number of threads never changes a
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -43,14 +44,19 @@ class Batch(NamedTuple):
 
 def whole_sequences(offsets: Ints) -> Batch:
     """A batch of the sequences between these increasing offsets."""
-    start, stop = int(offsets[0]), int(offsets[-1])
     if len(offsets) == 2:
-        windows = by_length = np.array(((0, 0, stop - start, stop - start),))
-    else:
-        windows = np.empty((len(offsets) - 1, 4), np.int64)
-        windows[:, :2], windows[:, 2:] = offsets[:-1, None] - start, offsets[1:, None] - start
-        by_length = _by_length(windows)
-    return Batch(start, stop, windows, by_length, ((start, stop),), stop - start, False)
+        return _one_sequence(*offsets.tolist())
+    start, stop = int(offsets[0]), int(offsets[-1])
+    windows = np.empty((len(offsets) - 1, 4), np.int64)
+    windows[:, FIRST] = windows[:, START] = offsets[:-1] - start
+    windows[:, STOP] = windows[:, END] = offsets[1:] - start
+    return Batch(start, stop, windows, _by_length(windows), ((start, stop),), stop - start, False)
+
+
+@lru_cache(256)
+def _one_sequence(start: int, stop: int) -> Batch:
+    windows = np.array([[0, 0, stop - start, stop - start]])
+    return Batch(start, stop, windows, windows, ((start, stop),), stop - start, False)
 
 
 def stretches(

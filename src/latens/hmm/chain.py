@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import GROUP, Floats, Ints, log, pad_columns, read_only
 from latens.emissions import Categorical
+from latens.emissions.kernels import update_rows
 from latens.errors import DataError, ModelError, RowError
 from latens.hmm.kernels import counts, sampling
 from latens.hmm.kernels.rings import DenseMax, DenseSum, Ring, SparseMax, SparseSum
@@ -53,7 +54,7 @@ class Chain:
         )
         pattern = Pattern(len(matrices), n_states, rows, targets)
         form = Form(any(map(_is_sparse, matrices)), actions)
-        return cls(start, pattern, moves / divisors[rows], form)
+        return cls(start.copy(), pattern, moves / divisors[rows], form)
 
     @cached_property
     def matrices(self) -> Any:
@@ -84,7 +85,8 @@ class Chain:
         panels = pattern.blank_panels.copy()
         panels.ravel()[pattern.panel_cells(backward)] = self.moves
         initial = np.zeros((1, pattern.width))
-        initial[0, :n] = self.initial
+        if not backward:
+            initial[0, :n] = self.initial
         if kind is DenseSum:
             return DenseSum(panels, initial, n)
         panels = log(panels)
@@ -118,12 +120,11 @@ class Chain:
 
     def maximize(self, first_states: Floats, moves: Floats, strength: float) -> "Chain":
         """The M-step. Zeros stay zeros, and a row that nothing informs stays as it is."""
-        rows = self.pattern.rows
-        moves = moves + strength / len(moves)
-        totals = np.bincount(rows, moves)[rows]
-        moves = np.divide(moves, totals, out=self.moves.copy(), where=totals > 0)
-        initial = first_states + strength / self.n_states * (self.initial > 0)
-        return Chain(read_only(initial / initial.sum()), self.pattern, moves, self.form)
+        pattern, n = self.pattern, self.n_states
+        initial, updated = np.empty(n), np.empty(len(moves))
+        update_rows(first_states, pattern.one_row, strength / n, self.initial, initial)
+        update_rows(moves, pattern.row_starts, strength / len(moves), self.moves, updated)
+        return Chain(initial, pattern, updated, self.form)
 
     def step(self, probs: Floats, action: int) -> Floats:
         """Where the chain is one step after `probs`."""

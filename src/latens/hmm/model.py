@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Floats, Ints, Seed, log
+from latens.arrays import Floats, Ints, Seed, log, read_only
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
 from latens.hmm import em, posterior, tasks
@@ -84,7 +84,7 @@ class HMM(checks.Frozen):
 
     @property
     def initial(self) -> Floats:
-        return self._chain.initial
+        return read_only(self._chain.initial)
 
     @property
     def transition(self) -> Any:

@@ -124,10 +124,10 @@ def _probe(job: Job, task: Task, sequence: Bounds, sizes: Sizes) -> int | None:
             needed = float(elapsed[np.argmax(gaps <= 1)])
             if gaps[-1] > 1:
                 needed = length * math.log(_AGREEMENT, gaps[-1] * _AGREEMENT)
-            # The chain forgets faster in some places than in others. Allow well for that where
-            # it costs little.
-            generous = min(3 * needed, sizes.batch_rows / LANES / 16)
-            return min(longest, int(max(1.4 * needed + 8, generous)))
+            # The chain forgets faster in some places than in others, and best paths more so.
+            # A long stretch can afford a margin that is next to certain.
+            margin = (2.5 if task.best_path else 1.7) * needed + 16
+            return min(longest, int(max(margin, sizes.batch_rows / LANES / 40)))
         length *= 3
     return None
 

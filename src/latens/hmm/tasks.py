@@ -98,9 +98,11 @@ class Expect(Score):
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         job, batch = trellis.job, trellis.batch
         weights, moves, edges = trellis.expect(ending)
-        if batch.is_cut or len(batch.windows) == 1:
+        if batch.is_cut:
             first_states = weights[0] * (batch.windows[0, FIRST] == batch.windows[0, START])
+        elif len(batch.windows) == 1:
+            first_states = weights[0].copy()
         else:
             first_states = weights.take(batch.windows[:, START], 0).sum(0)
         emitted = job.emission.statistics(job.rows[batch.start : batch.stop], weights)
-        return (first_states[: job.chain.n_states], moves, emitted), edges
+        return (first_states, moves, emitted), edges

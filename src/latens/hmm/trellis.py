@@ -73,9 +73,10 @@ class Trellis:
         chain, n_rows = self.job.chain, self.batch.n_rows
         self.ring = ring = chain.ring(kind)
         columns = chain.pattern.width * (2 if kind is SparseSum else 1)
-        self.evidence = evidence = scratch("evidence", n_rows, columns)
-        self.alpha = alpha = scratch("alpha", n_rows, columns) if keep_evidence else evidence
-        self.shift = shift = scratch("shift", 1, n_rows)[0]
+        shape = (n_rows, columns)
+        evidence, alpha, shift = scratch("trellis", shape, (n_rows * keep_evidence, columns), (n_rows,))
+        alpha = alpha if keep_evidence else evidence
+        self.evidence, self.alpha, self.shift = evidence, alpha, shift
         self._gather_evidence()
         if entry is not None:
             self._overwrite(evidence, 0, entry())
@@ -163,11 +164,10 @@ class Trellis:
     def expect(self, ending: Floats | None) -> tuple[Floats, Floats, Floats | None]:
         """The wanted rows' padded posteriors, the expected moves, and the posterior at the edges."""
         batch, chain = self.batch, self.job.chain
-        joint = scratch("joint", *self.alpha.shape)
+        joint, strip = scratch("expect", self.alpha.shape, (STRIP_ROWS, TILE))
         edges = self._backward(joint, ending)
-        weights = scratch("joint", batch.stop - batch.start, chain.pattern.width)
+        weights = np.ndarray((batch.stop - batch.start, chain.pattern.width), np.float64, joint)
         sweep.normalise(self.ring, batch.windows, joint, self.evidence, weights)
-        strip = scratch("strip", STRIP_ROWS, TILE)
         moves = chain.count_moves(
             self.ring, batch.windows, self.actions, self.alpha, self.evidence, strip
         )
