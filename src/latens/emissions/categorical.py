@@ -1,7 +1,7 @@
 """Categorical emissions."""
 
 import reprlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
@@ -42,6 +42,11 @@ class Categorical(Emission):
         vars(self).update(
             probs=given, symbols=named, n_states=len(given), _are_indices=named == indices
         )
+
+    @classmethod
+    def uniform(cls, symbols: Sequence[Hashable]) -> Self:
+        """One state in which all symbols are equally likely."""
+        return cls(np.full((1, len(symbols)), 1 / len(symbols)), symbols)
 
     def _with(self, probs: Floats) -> Self:
         return self._trusted(

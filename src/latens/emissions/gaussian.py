@@ -76,8 +76,7 @@ class Gaussian(Emission):
     @classmethod
     def around(cls, y: Floats, kind: Kind, is_flat: bool) -> Self:
         """One state near the data (T, D), for learning to start from."""
-        seen = ~np.isnan(y)
-        means = np.nan_to_num(y[seen.argmax(0), np.arange(y.shape[1])])[None]
+        means = np.nanmedian(y, axis=0, keepdims=True)
         spread = measure_spread(y, 1.0, correlated=False)
         variances = np.maximum(spread.typical.diagonal(), spread.floors)
         scatter = np.diag(variances) if kind in ("full", "tied") else variances

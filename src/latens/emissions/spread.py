@@ -63,16 +63,20 @@ def _column_scales(column: Floats, strength: float) -> tuple[float, float]:
     noise = min(quiet, overall)
     least = 1e-6 * noise
     if strength > 0:
-        restless = min(overall, float(moves @ moves / (2 * len(steps))) ** 0.5)
-        least = max(1e-3 * noise, min(0.5 * _tie_width(values), 0.7 * restless, 0.5 * quiet))
+        least = 1e-3 * noise
+        if (values[2:] == values[:-2]).any():
+            width, grid = _tie_widths(values)
+            restless = min(overall, float(moves @ moves / (2 * len(steps))) ** 0.5)
+            # Rounding to a grid blurs every state. Other ties should not widen the states much.
+            most = min(max(0.1 * restless, 0.5 * grid), 0.7 * restless, 0.5 * quiet)
+            least = max(least, min(0.5 * width, most))
     return noise, least**2
 
 
-def _tie_width(ordered: Floats) -> float:
-    """How wide a range the most repeated values stand for, judging by their neighbours."""
+def _tie_widths(ordered: Floats) -> tuple[float, float]:
+    """How wide a range the most repeated values stand for, judging by their neighbours, and the
+    least distance between different values."""
     n = len(ordered)
-    if not (ordered[2:] == ordered[:-2]).any():
-        return 0.0
     bounds = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
     counts = np.diff(bounds)
     common = counts >= max(3, counts.max() / 4)
@@ -81,4 +85,4 @@ def _tie_width(ordered: Floats) -> float:
     reach[(first == 0) | (stop == n)] = 1
     below = np.where(first > 0, ordered[first] - ordered[np.maximum(first - reach, 0)], np.inf)
     above = np.where(stop < n, ordered[np.minimum(stop + reach, n) - 1] - ordered[first], np.inf)
-    return float(np.minimum(below, above).max())
+    return float(np.minimum(below, above).max()), float(np.diff(ordered[bounds[:-1]]).min())

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import GROUP, Floats, Ints, log, pad_columns, read_only
+from latens.arrays import GROUP, Array, Floats, Ints, log, pad_columns, read_only
 from latens.emissions import Categorical
 from latens.emissions.kernels import update_rows
 from latens.errors import DataError, ModelError, RowError
@@ -144,36 +144,41 @@ class Chain:
         sampling.walk(*matrix, self.n_states, actions, rng.random(n_steps), path)
         return path
 
-    def read_actions(self, data: Sequences, column: str, skip_first: bool = True) -> Ints:
-        """Each step's action as an index. The first of a sequence drives nothing."""
-        inputs, actions = data.inputs, self.form.actions
-        if actions is None:
-            if None in inputs:
-                raise DataError("inputs were given, but this model has only one transition matrix")
-            return NO_ACTIONS
-        values = inputs.get(column, inputs.get(None))
-        if values is None:
-            raise DataError(
-                f"this model has a transition matrix for each action; pass inputs, as an array or "
-                f"with a column {column!r}"
-            )
-        if values.size != len(values):
-            raise DataError(f"inputs has shape {values.shape}, but each step has one action")
-        values = values.reshape(-1)
-        driving = np.ones(len(values), bool)
-        if skip_first:
-            driving[data.offsets[:-1][data.lengths > 0]] = False
-        rows = np.flatnonzero(driving)
-        codes = np.zeros(len(values), np.int64)
-        try:
-            reader = Categorical(np.full((1, len(actions)), 1 / len(actions)), actions)
-            codes[rows] = reader.encode(values[rows])
-        except RowError as error:
-            problem = error.problem.replace("the symbol", "the action", 1)
-            raise RowError(problem, int(rows[error.row])) from None
-        for row in np.flatnonzero(codes == len(actions))[:1]:
-            raise RowError("the action is missing", int(row))
-        return read_only(codes)
+
+def action_column(data: Sequences, name: str | None, skip_first: bool) -> tuple[Array, Ints]:
+    """The actions that drive a move, and their rows. The first of a sequence drives nothing."""
+    values = data.inputs.get(name, data.inputs.get(None))
+    if values is None:
+        raise DataError(
+            "this model has a transition matrix for each action; pass inputs, as an array or "
+            f"with a column {name!r}"
+        )
+    if values.size != len(values):
+        raise DataError(f"inputs has shape {values.shape}, but each step has one action")
+    rows = np.arange(len(values))
+    if skip_first:
+        rows = np.delete(rows, data.filled_offsets[:-1])
+    return values.reshape(-1)[rows], rows
+
+
+def read_actions(
+    data: Sequences, actions: tuple[Any, ...] | None, name: str, skip_first: bool = True
+) -> Ints:
+    """Each step's action, as an index into `actions`."""
+    if actions is None:
+        if None in data.inputs:
+            raise DataError("inputs were given, but this model has only one transition matrix")
+        return NO_ACTIONS
+    values, rows = action_column(data, name, skip_first)
+    codes = np.zeros(data.n_steps, np.int64)
+    try:
+        codes[rows] = Categorical.uniform(actions).encode(values)
+    except RowError as error:
+        problem = error.problem.replace("the symbol", "the action", 1)
+        raise RowError(problem, int(rows[error.row])) from None
+    for row in np.flatnonzero(codes == len(actions))[:1]:
+        raise RowError("the action is missing", int(row))
+    return read_only(codes)
 
 
 def _split(values: Floats) -> Floats:

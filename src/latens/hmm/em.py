@@ -27,7 +27,7 @@ class Climb:
         self.history: list[float] = []
         self.remaining = math.inf
         """An estimate of how much more the log-likelihood would rise."""
-        self._gain = 0.0
+        self.last_gain = 0.0
         self._margin: int | None = None
         self._statistics: Statistics = None
         self.log_likelihood = self._expect()
@@ -57,8 +57,8 @@ class Climb:
         if len(self.history) > 1 and gain <= 1e-14 * (abs(reached) + len(job.rows)):
             self.remaining = 0.0
         else:
-            self.remaining = gain / (1 - gain / self._gain) if gain < self._gain else math.inf
-        self._gain = gain
+            self.remaining = gain / (1 - gain / self.last_gain) if gain < self.last_gain else math.inf
+        self.last_gain = gain
 
     def advance(self, n_iterations: int, tolerance: float) -> "Climb":
         for _ in range(n_iterations):

@@ -11,7 +11,7 @@ from latens.arrays import Floats, Ints, Seed, log, read_only
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
 from latens.hmm import em, posterior, tasks
-from latens.hmm.chain import Chain
+from latens.hmm.chain import Chain, read_actions
 from latens.hmm.passes import Outcome, Totals, run
 from latens.hmm.results import Fit, Forecast, Path, Posterior, Sample
 from latens.hmm.trellis import Job
@@ -254,7 +254,7 @@ class HMM(checks.Frozen):
         data = as_sequences(y, inputs).select(self.columns)
         try:
             rows = self.emission.encode(data.values)
-            actions = self._chain.read_actions(data, self.action)
+            actions = read_actions(data, self.actions, self.action)
         except RowError as error:
             raise data.restate(error) from None
         return data, Job(self._chain, self.emission, rows, actions, data.filled_offsets)
@@ -262,7 +262,7 @@ class HMM(checks.Frozen):
     def _read_actions(self, n_steps: int, inputs: Any, skip_first: bool) -> Ints:
         steps = as_sequences(np.empty((n_steps, 0)), inputs)
         try:
-            return self._chain.read_actions(steps, self.action, skip_first)
+            return read_actions(steps, self.actions, self.action, skip_first)
         except RowError as error:
             raise DataError(f"inputs, {error}") from None
 

@@ -1,0 +1,219 @@
+"""Which emissions are worth trying, judging by the values in each column."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latens.arrays import Array, Floats, Ints
+from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
+from latens.emissions.base import Rows, as_numbers
+from latens.emissions.gaussian import Kind
+from latens.errors import DataError, ModelError, RowError
+from latens.sequences import Sequences, is_missing
+
+GAUSSIAN, POISSON, CATEGORICAL = NAMES = ("gaussian", "poisson", "categorical")
+COVARIANCES = ("diagonal", "full", "tied", "spherical")
+
+MOST_SYMBOLS = 100_000
+_MOST_NUMERIC_SYMBOLS = 50
+_MOST_CORRELATED_COLUMNS = 40
+
+# From this variance up, a normal density summed over whole numbers is 1 to within 2%, so that
+# its likelihood can be compared with those of discrete families.
+_WHOLE_NUMBER_VARIANCE = 0.25
+
+
+class Choice(NamedTuple):
+    """A family for each column, and how the Gaussian ones vary together."""
+
+    families: tuple[str, ...]
+    covariance: Kind
+
+
+@dataclass(eq=False)
+class Family:
+    """One choice, made ready to learn on the data."""
+
+    choice: Choice
+    name: str
+    template: Emission
+    """One state."""
+    rows: Rows
+    prior: Any
+
+
+class Families:
+    """The choices that the user's options and the data's values leave open."""
+
+    def __init__(
+        self, data: Sequences, emission: str | Sequence[str], covariance: str, strength: float
+    ) -> None:
+        self.values, self.strength = data.values, strength
+        table = data.values.reshape(data.n_steps, -1)
+        self._names = data.columns or tuple(f"column {d}" for d in range(table.shape[1]))
+        asked = _per_column(emission, table.shape[1])
+        if covariance not in ("auto", *COVARIANCES):
+            raise ModelError(f"covariance must be 'auto' or one of {COVARIANCES}, not {covariance!r}")
+        self._covariance = covariance
+        self._columns: list[Array] = []
+        self.options: list[tuple[str, ...]] = []
+        for d, (name, family) in enumerate(zip(self._names, asked, strict=True)):
+            try:
+                column = _read(table[:, d], family)
+            except RowError as error:
+                raise RowError(error.problem, error.row, d) from None
+            self._columns.append(column)
+            self.options.append(_options(name, column, family))
+        self._rows: Ints | None = None
+        self._made: dict[Choice, Family] = {}
+        self._single: dict[tuple[int, str], Family] = {}
+
+    def on_rows(self, rows: Ints) -> "Families":
+        """The same choices, symbols and priors, for some of the steps."""
+        part = copy.copy(self)
+        part._rows, part._made, part._single = rows, {}, {}
+        return part
+
+    def with_covariances(self, families: tuple[str, ...]) -> list[Family]:
+        n_gaussian = families.count(GAUSSIAN)
+        kinds: list[Any] = ["diagonal"]
+        if n_gaussian and self._covariance != "auto":
+            kinds = [self._covariance]
+        elif 1 < n_gaussian <= _MOST_CORRELATED_COLUMNS:
+            kinds.append("full")
+        return [self.get(Choice(families, kind)) for kind in kinds]
+
+    def plain(self) -> list[Family]:
+        """Those in which all columns that have a say prefer the same family."""
+        assignments = {
+            tuple(name if name in options else options[0] for options in self.options): None
+            for name in NAMES
+        }
+        return [family for families in assignments for family in self.with_covariances(families)]
+
+    def get(self, choice: Choice) -> Family:
+        if choice not in self._made:
+            self._made[choice] = self._make(choice, range(len(self._columns)), self.values)
+        return self._made[choice]
+
+    def single(self, column: int, name: str) -> Family:
+        """One column alone."""
+        if (column, name) not in self._single:
+            choice = Choice((name,), "diagonal")
+            self._single[column, name] = self._make(choice, [column], self._columns[column])
+        return self._single[column, name]
+
+    def _make(self, choice: Choice, columns: Sequence[int], values: Array) -> Family:
+        groups = {name: [n for n, f in enumerate(choice.families) if f == name] for name in NAMES}
+        parts: list[Emission] = []
+        places, is_flat = [], values.ndim == 1
+        for name in (GAUSSIAN, POISSON):
+            if groups[name]:
+                numbers = np.column_stack([self._columns[columns[n]] for n in groups[name]])
+                ones = np.ones(1 if is_flat else (1, numbers.shape[1]))
+                is_gaussian = name == GAUSSIAN
+                parts.append(
+                    Gaussian.around(numbers, choice.covariance, is_flat)
+                    if is_gaussian
+                    else Poisson(ones)
+                )
+                places.append(groups[name])
+        for n in groups[CATEGORICAL]:
+            parts.append(Categorical.uniform(symbols_of(self._columns[columns[n]])))
+            places.append([n])
+        template = parts[0] if len(parts) == 1 else Product(parts, places)
+        rows = template.encode(values)
+        prior = template.prior(rows, self.strength)
+        if groups[GAUSSIAN]:
+            contested = [len(self.options[columns[n]]) > 1 for n in groups[GAUSSIAN]]
+            floors = (prior if len(parts) == 1 else prior[0]).floors
+            floors[contested] = np.maximum(floors[contested], _WHOLE_NUMBER_VARIANCE)
+        if self._rows is not None:
+            rows = template.encode(values[self._rows])
+        return Family(choice, _name(choice), template, rows, prior)
+
+    def describe(self, choice: Choice) -> str:
+        if len(set(choice.families)) == 1:
+            return _name(choice)
+        members = {name: list[str]() for name in choice.families}
+        for column, name in zip(self._names, choice.families, strict=True):
+            members[name].append(column)
+        return "; ".join(
+            f"{_name(Choice((name,) * len(own), choice.covariance))} for {', '.join(own)}"
+            for name, own in members.items()
+        )
+
+
+def _name(choice: Choice) -> str:
+    names = []
+    for name in NAMES:
+        if count := choice.families.count(name):
+            is_plain = name != GAUSSIAN or (count == 1 and choice.covariance != "tied")
+            label = name if is_plain else f"{name} ({choice.covariance})"
+            names.append(label if count in (1, len(choice.families)) else f"{count} {label}")
+    return " + ".join(names)
+
+
+def _per_column(emission: str | Sequence[str], n_dims: int) -> list[str]:
+    asked = [emission] * n_dims if isinstance(emission, str) else emission
+    if not isinstance(asked, list | tuple) or len(asked) != n_dims:
+        raise ModelError(f"emission must be one name, or a list of {n_dims}, one for each column")
+    for name in asked:
+        if name not in ("auto", *NAMES):
+            raise ModelError(f"emission must be 'auto' or one of {NAMES}, not {name!r}")
+    return list(asked)
+
+
+def _read(column: Array, family: str) -> Array:
+    """Numbers as float64, and anything else as objects."""
+    if column.dtype.kind in "OUT" and family in ("auto", CATEGORICAL):
+        present = [value for value in column.tolist() if not is_missing(value)]
+        n_numbers = sum(isinstance(value, int | float | np.number) for value in present)
+        # A few words among numbers are mistakes to point out, not symbols.
+        if family == CATEGORICAL or 2 * n_numbers <= len(present):
+            return column.astype(object)
+    if family == CATEGORICAL and column.dtype.kind in "iub":
+        return column
+    return as_numbers(column, 1)[:, 0]
+
+
+def _distinct(column: Array) -> Array:
+    if column.dtype != object:
+        return np.unique(column[column == column])
+    return np.fromiter({v: None for v in column.tolist() if not is_missing(v)}, object)
+
+
+def symbols_of(column: Array) -> list[Any]:
+    """The distinct values in order, with whole numbers as integers whatever their dtype."""
+    plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in _distinct(column).tolist()]
+    return sorted(plain, key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
+
+
+def _options(name: str, column: Array, asked: str) -> tuple[str, ...]:
+    distinct = _distinct(column)
+    if len(distinct) == 0:
+        raise DataError(f"{name} has no values to learn from")
+    if asked == CATEGORICAL or column.dtype == object:
+        if len(distinct) > MOST_SYMBOLS:
+            raise DataError(f"{name} has {len(distinct):,} symbols; the limit is {MOST_SYMBOLS:,}")
+        return (CATEGORICAL,)
+    if asked != "auto":
+        return (asked,)
+    if len(distinct) == 1 or not _are_whole(distinct):
+        return (GAUSSIAN,)
+    if distinct.tolist() == [0, 1]:
+        return (CATEGORICAL,)
+    options = [GAUSSIAN]
+    if distinct[0] >= 0:
+        options.append(POISSON)
+    if len(distinct) <= min(_MOST_NUMERIC_SYMBOLS, len(column) / 10):
+        options.append(CATEGORICAL)
+    return tuple(options)
+
+
+def _are_whole(values: Floats) -> bool:
+    # Past 2^53 every double is whole, which then says nothing.
+    return bool((values == np.round(values)).all() and abs(values).max() < 2**53)
