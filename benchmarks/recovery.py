@@ -1,6 +1,6 @@
 """How often `fit_hmm`, with its defaults, finds the true number of states and the states.
 
-    python benchmarks/recovery.py [--problems 20] [--seed 0] [--separation 3] [--peer]
+python benchmarks/recovery.py [--problems 20] [--seed 0] [--separation 3] [--peer]
 """
 
 import argparse
@@ -52,7 +52,9 @@ def with_hmmlearn(y):
     y = (y - y.mean(0)) / y.std(0)
     options = {"n_iter": 100, "random_state": 0, "implementation": "scaling"}
     models = [GaussianHMM(k, "full", **options).fit(y) for k in range(1, 13)]
-    best = min((m for m in models if np.isclose(m.transmat_.sum(1), 1).all()), key=lambda m: m.bic(y))
+    best = min(
+        (m for m in models if np.isclose(m.transmat_.sum(1), 1).all()), key=lambda m: m.bic(y)
+    )
     return best.n_components, best.predict(y)
 
 
@@ -82,7 +84,9 @@ def main():
                     f"  problem {number}: {n_states} states for {truth.n_states}, "
                     f"{score:.1%} of steps right against {standard:.1%}"
                 )
-        print(f"{learn.__name__}: {right} of {options.problems}, {seconds / options.problems:.2f} s each")
+        print(
+            f"{learn.__name__}: {right} of {options.problems}, {seconds / options.problems:.2f} s each"
+        )
 
 
 if __name__ == "__main__":

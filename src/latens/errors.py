@@ -12,14 +12,15 @@ class ModelError(LatensError):
 class DataError(LatensError):
     """Observations or inputs do not suit the model, or a table cannot be understood."""
 
+    row: int | None = None
+    """The faulty step, if there is one, counted through all sequences."""
+
 
 class ImpossibleEvidenceError(DataError):
     """The model gives the data probability zero, so there is no posterior."""
 
-    def __init__(self, message: str, sequence: int = 0, step: int = 0) -> None:
-        super().__init__(message)
-        self.sequence = sequence
-        self.step = step
+    sequence: int
+    step: int
 
 
 class ModelFileError(LatensError):
@@ -28,6 +29,8 @@ class ModelFileError(LatensError):
 
 class RowError(DataError):
     """A fault at one row of concatenated data; callers restate it by sequence and step."""
+
+    row: int
 
     def __init__(self, problem: str, row: int, column: int | None = None) -> None:
         super().__init__(problem, row, column)

@@ -100,7 +100,10 @@ def scratch(purpose: str, *shapes: tuple[int, ...]) -> list[Floats]:
     if len(memory) < size:
         raw = np.empty(size + line)
         memory = raw[-raw.ctypes.data % _CACHE_LINE // 8 :]
-    arrays = [np.ndarray(shape, np.float64, memory, 8 * at) for shape, at in zip(shapes, starts, strict=True)]
+    arrays = [
+        np.ndarray(shape, np.float64, memory, 8 * at)
+        for shape, at in zip(shapes, starts, strict=True)
+    ]
     if len(memory) <= _KEPT_ELEMENTS:
         _state.scratch[purpose] = shapes, arrays, memory
     return arrays

@@ -158,7 +158,9 @@ class Sequences(Frozen):
         place = self.locate(error.row)[2]
         if error.column is not None and (self.columns or self.values.ndim > 1):
             place += f", column {self.columns[error.column] if self.columns else error.column!r}"
-        return DataError(f"{place}: {error.problem}")
+        restated = DataError(f"{place}: {error.problem}")
+        restated.row = error.row
+        return restated
 
     def _join(self, what: str, parts: Iterable[Any]) -> Inputs:
         named = [named_columns(part) for part in parts]

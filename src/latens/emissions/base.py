@@ -93,6 +93,10 @@ class Emission(Frozen, ABC):
     def parameters(self) -> dict[str, Any]:
         """The constructor's arguments."""
 
+    def as_numbers(self, values: Array) -> Floats:
+        """One column's observations (T,), on the scale of `cdf`; NaN for gaps."""
+        return as_numbers(values, 1)[:, 0]
+
     def sort_keys(self) -> Floats:
         """Numbers (K, any) whose lexical order is the stable order of the states."""
         return self.moments()[0]

@@ -143,6 +143,10 @@ class Categorical(Emission):
         undefined = np.full((self.n_states, 1), np.nan)
         return undefined, undefined
 
+    def as_numbers(self, values: Array) -> Floats:
+        codes = self.encode(values)
+        return np.where(codes == len(self.symbols), np.nan, codes)
+
     def sort_keys(self) -> Floats:
         return (self.probs @ np.arange(len(self.symbols)))[:, None]
 

@@ -57,7 +57,9 @@ class Climb:
         if len(self.history) > 1 and gain <= 1e-14 * (abs(reached) + len(job.rows)):
             self.remaining = 0.0
         else:
-            self.remaining = gain / (1 - gain / self.last_gain) if gain < self.last_gain else math.inf
+            self.remaining = (
+                gain / (1 - gain / self.last_gain) if gain < self.last_gain else math.inf
+            )
         self.last_gain = gain
 
     def advance(self, n_iterations: int, tolerance: float) -> "Climb":

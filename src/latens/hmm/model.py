@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Floats, Ints, Seed, log, read_only
+from latens.arrays import Array, Floats, Ints, Seed, log, read_only
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
 from latens.hmm import em, posterior, tasks
@@ -102,6 +102,12 @@ class HMM(checks.Frozen):
         n_dims = self.emission.n_dims
         return self.columns or (("y",) if n_dims == 1 else tuple(f"y{d}" for d in range(n_dims)))
 
+    def name_states(self, states: Ints) -> Array:
+        """The names of states given by index."""
+        if self.states == tuple(range(self.n_states)):
+            return states
+        return np.fromiter(self.states, object)[states]
+
     def log_likelihood(self, y: Any, inputs: Any = None) -> float:
         """log p(y), or -inf if `y` is impossible. Memory does not grow with T K."""
         return run(self._prepare(y, inputs)[1], _SCORE).log_likelihood
@@ -149,7 +155,7 @@ class HMM(checks.Frozen):
         """P(state at t | all of y), (T, K); with `pairwise`, also that of each move."""
         data, job = self._prepare(y, inputs)
         if pairwise:
-            _check_size("pairwise marginals", data.n_steps * self.n_states**2)
+            check_size("pairwise marginals", data.n_steps * self.n_states**2)
         result = Posterior(*_probabilities(data, job, tasks.Smooth), self, data)
         if pairwise:
             log_filtered, _ = _probabilities(data, job, tasks.LogFilter)
@@ -174,7 +180,7 @@ class HMM(checks.Frozen):
         """
         steps = checks.whole_number("steps", steps, 1)
         data = as_sequences(y)
-        _check_size("this forecast", len(data) * steps * self.n_states)
+        check_size("this forecast", len(data) * steps * self.n_states)
         if self.actions is not None and future_inputs is None:
             inputs, future_inputs = _split_off_future(data, inputs, steps)
         data, job = self._prepare(y, inputs)
@@ -192,10 +198,20 @@ class HMM(checks.Frozen):
             latest = probs[:, step] = moved if step else np.where(filled[:, None], moved, latest)
         return Forecast(probs.reshape(-1, self.n_states), self, data)
 
+    def residuals(self, y: Any, inputs: Any = None, rng: Seed = 0) -> Floats:
+        """Where each value fell in its forecast from the steps before, as a normal score, (T, D).
+
+        If the model is right, each column is independent standard normal noise. `rng` spreads
+        discrete values over their share of the scale.
+        """
+        data, job = self._prepare(y, inputs)
+        filtered, _ = _probabilities(data, job, tasks.Filter)
+        return posterior.residuals(job, filtered, data.values, checks.generator(rng))
+
     def sample(self, n: int, rng: Seed = None, inputs: Any = None) -> Sample:
         """Simulate `n` steps."""
         n, random = checks.whole_number("n", n, 0), checks.generator(rng)
-        _check_size("this sample", n * (2 + self.emission.n_dims))
+        check_size("this sample", n * (2 + self.emission.n_dims))
         states = self._chain.sample(n, self._read_actions(n, inputs, skip_first=True), random)
         return Sample(states, self.emission.sample(states, random), self)
 
@@ -203,7 +219,7 @@ class HMM(checks.Frozen):
         """`n` paths drawn from P(states | y), (n, T)."""
         n, random = checks.whole_number("n", n, 0), checks.generator(rng)
         data, job = self._prepare(y, inputs)
-        _check_size("these paths", n * data.n_steps)
+        check_size("these paths", n * data.n_steps)
         return posterior.sample_paths(job, _probabilities(data, job, tasks.LogFilter)[0], n, random)
 
     def fit(
@@ -267,7 +283,7 @@ class HMM(checks.Frozen):
             raise DataError(f"inputs, {error}") from None
 
 
-def _check_size(what: str, n_numbers: int) -> None:
+def check_size(what: str, n_numbers: int) -> None:
     if n_numbers > MOST_RESULT_NUMBERS:
         raise ModelError(
             f"{what} would take {n_numbers:,} numbers; the limit is {MOST_RESULT_NUMBERS:,}"
@@ -297,12 +313,13 @@ def _step_scores(job: Job) -> Floats:
 
 
 def _raise_impossible(data: Sequences, job: Job) -> NoReturn:
-    sequence, step, place = data.locate(int(np.argmax(_step_scores(job) == -np.inf)))
-    raise ImpossibleEvidenceError(
-        f"{place}: no state that the model can be in there can emit this observation",
-        sequence,
-        step,
+    row = int(np.argmax(_step_scores(job) == -np.inf))
+    sequence, step, place = data.locate(row)
+    error = ImpossibleEvidenceError(
+        f"{place}: no state that the model can be in there can emit this observation"
     )
+    error.row, error.sequence, error.step = row, sequence, step
+    raise error
 
 
 def _run_or_raise(data: Sequences, job: Job, task: tasks.Task) -> Totals:

@@ -1,8 +1,9 @@
-"""Quantities that follow from the logarithms of the filtered probabilities."""
+"""Quantities that follow from the filtered probabilities."""
 
 import numpy as np
 
-from latens.arrays import Floats, Ints, log
+from latens.arrays import Array, Floats, Ints, log
+from latens.emissions.base import as_columns
 from latens.hmm.kernels import sampling
 from latens.hmm.kernels.rings import SparseMax
 from latens.hmm.trellis import Job
@@ -39,3 +40,27 @@ def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Ge
             ring, job.offsets, job.actions, log_filtered, uniforms, weights, path
         )
     return paths
+
+
+def residuals(job: Job, filtered: Floats, values: Array, rng: np.random.Generator) -> Floats:
+    from scipy.special import ndtri
+
+    chain, emission = job.chain, job.emission
+    predicted = np.empty_like(filtered)
+    for action in range(chain.pattern.n_actions):
+        steps = job.actions[1:] == action if len(job.actions) else slice(None)
+        predicted[1:][steps] = chain.step(filtered[:-1][steps], action)
+    predicted[job.offsets[:-1]] = chain.initial
+
+    scores = np.empty((len(values), emission.n_dims))
+    for d, column in enumerate(as_columns(values, emission.n_dims).T):
+        marginal = emission.marginal(d)
+        numbers = marginal.as_numbers(column)
+        filled = np.nan_to_num(numbers)
+        below = (marginal.cdf(filled) * predicted).sum(1)
+        if marginal.is_discrete:
+            below -= rng.random(len(below)) * (
+                below - (marginal.cdf(filled - 1) * predicted).sum(1)
+            )
+        scores[:, d] = np.where(np.isnan(numbers), np.nan, ndtri(below.clip(1e-15, 1 - 1e-15)))
+    return scores

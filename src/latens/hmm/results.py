@@ -32,12 +32,6 @@ def _by_state(model: "HMM", probs: Floats) -> dict[Any, Array]:
     return dict(zip(model.states, probs.T, strict=True))
 
 
-def _named(model: "HMM", states: Ints) -> Array:
-    if model.states == tuple(range(model.n_states)):
-        return states
-    return np.fromiter(model.states, object)[states]
-
-
 @dataclass(eq=False, repr=False)
 class Posterior:
     """The probability of each state at each step."""
@@ -88,7 +82,7 @@ class Path:
         return self.data.split(self.states)
 
     def to_frame(self, backend: Backend = None) -> Any:
-        return _frame(self.data.origin, {"state": _named(self.model, self.states)}, backend)
+        return _frame(self.data.origin, {"state": self.model.name_states(self.states)}, backend)
 
     def plot(self) -> Any:
         return plotting.states_over_time(self.data, self.states, self.model.states)
@@ -112,7 +106,7 @@ class Sample:
         label = "state"
         while label in columns:
             label += "_"
-        return _frame(Origin(), {label: _named(self.model, self.states), **columns}, backend)
+        return _frame(Origin(), {label: self.model.name_states(self.states), **columns}, backend)
 
     def plot(self) -> Any:
         data = Sequences([self.observations]).replace(columns=self.model.columns)

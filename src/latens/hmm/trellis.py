@@ -74,7 +74,9 @@ class Trellis:
         self.ring = ring = chain.ring(kind)
         columns = chain.pattern.width * (2 if kind is SparseSum else 1)
         shape = (n_rows, columns)
-        evidence, alpha, shift = scratch("trellis", shape, (n_rows * keep_evidence, columns), (n_rows,))
+        evidence, alpha, shift = scratch(
+            "trellis", shape, (n_rows * keep_evidence, columns), (n_rows,)
+        )
         alpha = alpha if keep_evidence else evidence
         self.evidence, self.alpha, self.shift = evidence, alpha, shift
         self._gather_evidence()

@@ -56,7 +56,9 @@ class Families:
         self._names = data.columns or tuple(f"column {d}" for d in range(table.shape[1]))
         asked = _per_column(emission, table.shape[1])
         if covariance not in ("auto", *COVARIANCES):
-            raise ModelError(f"covariance must be 'auto' or one of {COVARIANCES}, not {covariance!r}")
+            raise ModelError(
+                f"covariance must be 'auto' or one of {COVARIANCES}, not {covariance!r}"
+            )
         self._covariance = covariance
         self._columns: list[Array] = []
         self.options: list[tuple[str, ...]] = []
@@ -188,7 +190,9 @@ def _distinct(column: Array) -> Array:
 
 def symbols_of(column: Array) -> list[Any]:
     """The distinct values in order, with whole numbers as integers whatever their dtype."""
-    plain = [int(v) if isinstance(v, float) and v.is_integer() else v for v in _distinct(column).tolist()]
+    plain = [
+        int(v) if isinstance(v, float) and v.is_integer() else v for v in _distinct(column).tolist()
+    ]
     return sorted(plain, key=lambda v: (0, v) if isinstance(v, int | float) else (1, str(v)))
 
 

@@ -57,7 +57,9 @@ def fit_hmm(
     >>> fit_hmm(y).model.emission.means.round()
     array([0., 5.])
     """
-    size = None if n_states == "auto" else checks.whole_number("n_states, if not 'auto',", n_states, 1)
+    size = (
+        None if n_states == "auto" else checks.whole_number("n_states, if not 'auto',", n_states, 1)
+    )
     most = size or checks.whole_number("max_states", max_states, 1)
     if most > MOST_STATES:
         raise ModelError(f"fit_hmm learns at most {MOST_STATES} states, not {most:,}")
@@ -171,7 +173,9 @@ def _model(entry: Entry, data: Sequences, action: str) -> HMM:
     return HMM(chain.initial[order], transition, ordered, columns=data.columns, action=action)
 
 
-def _notes(best: Entry, entries: list[Entry], families: Families, most: int | None) -> tuple[str, ...]:
+def _notes(
+    best: Entry, entries: list[Entry], families: Families, most: int | None
+) -> tuple[str, ...]:
     def runner_up(rivals: list[Entry]) -> tuple[Entry, str]:
         second = min(rivals, key=lambda entry: entry.bic)
         return second, f"by {second.bic - best.bic:,.1f} in BIC"

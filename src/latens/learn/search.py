@@ -112,7 +112,9 @@ class Search:
         """Look for models with one state more than `n_states`."""
         for entry in self._contenders(n_states):
             family, (weights, transitions) = entry.family, self._as_start(entry)
-            splits = starts.splits(self._features_of(family), weights, transitions, self.settings.rng)
+            splits = starts.splits(
+                self._features_of(family), weights, transitions, self.settings.rng
+            )
             # A clustering starts lower than a split of a fitted model, and needs time to catch up.
             self._race(family, self._clusterings(family, n_states + 1, restarts), splits)
         self._share(n_states + 1)
@@ -237,7 +239,9 @@ class Search:
             # Every state needs a share of every symbol, or EM could never move one.
             weights = weights + blur * weights.mean(0)
         blank = family.template.take(np.zeros(weights.shape[1], np.int64))
-        return blank.maximize(blank.statistics(family.rows, pad_columns(weights, 0.0)), family.prior)
+        return blank.maximize(
+            blank.statistics(family.rows, pad_columns(weights, 0.0)), family.prior
+        )
 
     def _begin(self, family: Family, start: Start) -> Climb:
         k = start.weights.shape[1]

@@ -92,7 +92,10 @@ def clusterings(
         labels = _k_means(points, n_states, rng)
         moves = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
         moves = moves.reshape(n_states, n_states) + 1 / n_states
-        yield Start(np.eye(n_states)[labels], np.tile(moves / moves.sum(1, keepdims=True), (n_actions, 1, 1)))
+        yield Start(
+            np.eye(n_states)[labels],
+            np.tile(moves / moves.sum(1, keepdims=True), (n_actions, 1, 1)),
+        )
 
 
 def _slowest_direction(points: Floats) -> Floats:

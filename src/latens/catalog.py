@@ -1,0 +1,91 @@
+"""Models to and from their files. A file holds class names and constructor arguments, never code."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latens import storage
+from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
+from latens.errors import ModelError, ModelFileError
+from latens.hmm.model import HMM
+
+_BUILT_IN = (HMM, Gaussian, Poisson, Categorical, Product)
+
+
+def save(model: HMM | Emission, path: str | os.PathLike[str]) -> None:
+    """Write a model as JSON. An earlier file is replaced whole, or not at all."""
+    storage.write_files({Path(path): to_text(model)})
+
+
+def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
+    """Read a model. `classes` are any of your own that it is made of."""
+    return load_with_notes(Path(path), classes)[0]
+
+
+def to_text(model: HMM | Emission, **notes: Any) -> str:
+    if not isinstance(model, HMM | Emission):
+        hint = "; pass its .model" if hasattr(model, "model") else ""
+        raise ModelError(f"a {type(model).__name__} is not a model that can be saved{hint}")
+    return storage.to_json({"model": _encode(model), **notes})
+
+
+def load_with_notes(path: Path, classes: Iterable[type] = ()) -> tuple[Any, dict[str, Any]]:
+    fields = storage.read_json(path)
+    known = {kind.__name__: kind for kind in (*_BUILT_IN, *classes)}
+    try:
+        model = _decode(fields["model"], known)
+    except KeyError as error:
+        raise ModelFileError(f"{path} is damaged: it lacks the field {error}") from None
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise ModelFileError(f"{path} does not hold a valid model: {error}") from None
+    if not isinstance(model, HMM | Emission):
+        raise ModelFileError(f"{path} is damaged: its field 'model' is not a model")
+    return model, fields
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, HMM | Emission):
+        arguments = {name: _encode(item) for name, item in value.parameters().items()}
+        return {"class": type(value).__name__, **arguments}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [_encode(item) for item in value]
+    if isinstance(value, Mapping):
+        return {"class": "dict", "keys": _encode([*value]), "values": _encode([*value.values()])}
+    if hasattr(value, "tocoo"):
+        entries = value.tocoo()
+        lists = {"rows": entries.row, "columns": entries.col, "values": entries.data}
+        return {"class": "sparse", "size": entries.shape[0]} | {
+            name: array.tolist() for name, array in lists.items()
+        }
+    if (
+        value is None
+        or isinstance(value, str | int)
+        or (isinstance(value, float) and np.isfinite(value))
+    ):
+        return value
+    raise ModelError(f"{value!r} cannot be saved; names and symbols must be text or numbers")
+
+
+def _decode(value: Any, known: Mapping[str, type]) -> Any:
+    """Lists become tuples, so that they can be names as well as arrays."""
+    if isinstance(value, list):
+        return tuple(_decode(item, known) for item in value)
+    if not isinstance(value, dict):
+        return value
+    fields = {name: _decode(item, known) for name, item in value.items()}
+    name = fields.pop("class")
+    if name == "dict":
+        return dict(zip(fields["keys"], fields["values"], strict=True))
+    if name == "sparse":
+        from scipy.sparse import coo_array
+
+        places = (np.array(fields["rows"]), np.array(fields["columns"]))
+        return coo_array((np.array(fields["values"], float), places), shape=(fields["size"],) * 2)
+    if name not in known:
+        raise ModelError(f"the class {name!r} is not built in; if it is yours, pass it to load")
+    return known[name](**fields)

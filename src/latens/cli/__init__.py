@@ -1,0 +1,199 @@
+"""The `latens` command. Only a command that runs imports what it needs, so help is instant."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import latens
+from latens.errors import LatensError
+
+if TYPE_CHECKING:
+    from latens.tables.reading import Dialect
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_READING = "Reading the file"
+
+File = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file, with a row for each step.")]
+ModelFile = Annotated[Path, Argument(help="A model.json from `latens fit` or `latens.save`.")]
+Columns = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Columns to observe.", show_default="found")
+]
+By = Annotated[
+    list[str] | None,
+    Option(
+        metavar="A,B", help="Columns that tell sequences apart; '' for none.", show_default="found"
+    ),
+]
+Time = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Column that orders the rows; '' for none.", show_default="found"),
+]
+Out = Annotated[Path | None, Option(help="CSV file to write.", show_default="standard output")]
+Actions = Annotated[
+    str | None,
+    Option(metavar="A,B", help="The coming actions, for a model that has any; they repeat."),
+]
+Encoding = Annotated[str, Option(help="Encoding of a text file.", rich_help_panel=_READING)]
+Separator = Annotated[
+    str | None, Option(help="Character between cells, or 'tab'.", rich_help_panel=_READING)
+]
+HeaderRow = Annotated[
+    int | None, Option(help="Row of the names, from 1; 0 for none.", rich_help_panel=_READING)
+]
+Sheet = Annotated[str | None, Option(help="Sheet of a workbook.", rich_help_panel=_READING)]
+Decimal = Annotated[str | None, Option(help="Decimal mark: . or ,", rich_help_panel=_READING)]
+DateFormat = Annotated[str | None, Option(help="Such as %d/%m/%Y.", rich_help_panel=_READING)]
+Missing = Annotated[
+    list[str] | None,
+    Option(help="A cell that means missing, such as -999; repeatable.", rich_help_panel=_READING),
+]
+
+
+class Mode(StrEnum):
+    DECODE = "decode"
+    SMOOTH = "smooth"
+    FILTER = "filter"
+    FORECAST = "forecast"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"latens {latens.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the hidden states behind a time series."""
+
+
+def _dialect(context: typer.Context) -> "Dialect":
+    from latens.tables.reading import Dialect
+
+    given = {name: context.params[name] for name in Dialect.__dataclass_fields__}
+    given["missing"] = tuple(given["missing"] or ())
+    given["separator"] = "\t" if given["separator"] in ("tab", r"\t") else given["separator"]
+    return Dialect(**given)
+
+
+@app.command()
+def fit(
+    context: typer.Context,
+    file: File,
+    out: Annotated[
+        Path | None,
+        Option(
+            help="Folder for model.json, states.csv and report.html.",
+            show_default="the file's name, with -latens",
+        ),
+    ] = None,
+    states: Annotated[str, Option(metavar="N|auto", help="Number of states.")] = "auto",
+    columns: Columns = None,
+    by: By = None,
+    time: Time = None,
+    emission: Annotated[
+        str,
+        Option(help="auto, gaussian, poisson or categorical; or by column, as a=poisson,b=auto."),
+    ] = "auto",
+    covariance: Annotated[str, Option(help="auto, diagonal, full, tied or spherical.")] = "auto",
+    action: Annotated[
+        str | None, Option(metavar="NAME", help="Column of actions; each gets its own transitions.")
+    ] = None,
+    max_states: Annotated[int, Option(min=1, help="Most states that auto tries.")] = 16,
+    seed: Annotated[int, Option(min=0, help="Seed of the random starts.")] = 0,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Learn the hidden states of a table, and write a model, the states and a report."""
+    from latens.cli import fitting, inputs
+
+    source = inputs.Source(file, _dialect(context), columns, by, time)
+    choices = fitting.Choices(states, emission, covariance, action, max_states, seed)
+    fitting.run(source, choices, out or Path(f"{file.stem}-latens"))
+
+
+@app.command()
+def apply(
+    context: typer.Context,
+    model: ModelFile,
+    file: File,
+    mode: Annotated[
+        Mode,
+        Option(
+            help="decode: the likeliest path. smooth: probabilities given all rows. "
+            "filter: given the rows so far. forecast: the steps to come."
+        ),
+    ] = Mode.DECODE,
+    steps: Annotated[
+        int | None, Option(min=1, help="Steps to forecast.", show_default="10")
+    ] = None,
+    out: Out = None,
+    columns: Columns = None,
+    by: By = None,
+    time: Time = None,
+    actions: Actions = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    missing: Missing = None,
+) -> None:
+    """Decode, smooth, filter or forecast a table with a saved model."""
+    from latens.cli import applying, inputs
+
+    if mode is not Mode.FORECAST and (steps or actions):
+        raise LatensError("--steps and --actions go with --mode forecast")
+    source = inputs.Source(file, _dialect(context), columns, by, time)
+    applying.apply(model, source, mode.value, steps or 10, actions, out)
+
+
+@app.command()
+def sample(
+    model: ModelFile,
+    steps: Annotated[int, Option("--steps", "-n", min=1, help="Steps to simulate.")] = 100,
+    seed: Annotated[int | None, Option(min=0, help="Seed.", show_default="random")] = None,
+    actions: Actions = None,
+    out: Out = None,
+) -> None:
+    """Simulate states and observations from a saved model."""
+    from latens.cli import applying
+
+    applying.sample(model, steps, seed, actions, out)
+
+
+def main() -> None:
+    # Our matrix products are small, and BLAS's idle threads spin on the cores that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="latens")
+    except (LatensError, OSError, MemoryError) as error:
+        from latens.cli.terminal import printable
+
+        message = str(error)
+        if isinstance(error, MemoryError):
+            message = "there is not enough memory; try fewer rows, columns or states"
+        elif isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
+        sys.exit(f"latens: error: {printable(message)}")

@@ -1,0 +1,181 @@
+"""The report's charts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, ndtri
+
+from latens.arrays import Floats, Ints
+from latens.emissions import Categorical, Emission
+from latens.hmm.results import Candidate
+from latens.plotting import as_heights, state_colour
+from latens.report.chart import FAINT, INK, Axis, Chart
+from latens.tables.roles import Series
+
+_MOST_BUCKETS = 4000
+"""Longer series are drawn as each state's range within so many stretches of time."""
+
+_MOST_LABELS = 12
+_BINS = 24
+_LAGS = 20
+
+
+def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> list[Chart]:
+    """Each column coloured by state, and then the states' probabilities."""
+    data, n_steps = series.data, len(states)
+    rows = (
+        np.unique(np.rint(np.linspace(0, n_steps - 1, 33)).astype(int))
+        if n_steps > 32
+        else range(n_steps)
+    )
+    labels = series.time_labels
+    x = Axis(0, n_steps, [(row + 0.5, labels[row] if labels else f"{row:,}") for row in rows])
+    edges = np.unique(np.linspace(0, n_steps, min(n_steps, _MOST_BUCKETS) + 1).astype(int))
+    middles = (edges[:-1] + edges[1:]) / 2
+    dot = float(np.interp(np.log10(n_steps), [2, 4], [6, 1.5]))
+
+    charts = []
+    for name, column in zip((data.columns or ())[:n_columns], data.values.T, strict=False):
+        heights, symbols = as_heights(column)
+        y = Axis.around(heights)
+        if symbols is not None:
+            shown = list(enumerate(symbols))[:: -(-len(symbols) // 6)]
+            y = Axis(-0.5, len(symbols) - 0.5, shown)
+        chart = Chart(name, x, y)
+        if symbols is None and n_steps <= _MOST_BUCKETS:
+            for part in data.split(np.arange(n_steps)):
+                seen = part[~np.isnan(heights[part])]
+                chart.line(seen + 0.5, heights[seen], FAINT, 1)
+        # Rare states go on top.
+        for state in np.argsort(-np.bincount(states), kind="stable").tolist():
+            own = np.where(states == state, heights, np.nan)
+            low, high = np.fmin.reduceat(own, edges[:-1]), np.fmax.reduceat(own, edges[:-1])
+            here = ~np.isnan(low)
+            chart.spans(middles[here], low[here], high[here], state_colour(state), dot)
+        charts.append(chart)
+
+    chart = Chart("probability of each state", x, Axis(0, 1, [(0, "0"), (0.5, "0.5"), (1, "1")]))
+    stacked = (np.add.reduceat(probs, edges[:-1]) / np.diff(edges)[:, None]).cumsum(1).round(2)
+    for state in reversed(range(probs.shape[1])):
+        chart.steps(edges.astype(float), stacked[:, state], state_colour(state))
+    charts.append(chart)
+    if len(data) <= 100:
+        for chart in charts:
+            chart.spans(data.offsets[1:-1], chart.y.low, chart.y.high, INK, 1)
+    return charts
+
+
+def _histogram(
+    title: str, x: Axis, edges: Floats, seen: Floats, expected: Floats, state: int
+) -> Chart:
+    """The shares of the data as bars, and of the model as a line."""
+    seen = seen / (seen.sum() or 1)
+    chart = Chart(title, x, Axis(0, 1.08 * max(seen.max(), expected.max()), 0))
+    chart.steps(edges, seen, state_colour(state) + "99")
+    middles = (edges[:-1] + edges[1:]) / 2
+    chart.line(middles, expected)
+    if len(middles) < _BINS / 2:
+        chart.spans(middles, expected, expected, INK, 5)
+    return chart
+
+
+def distribution(
+    name: str, values: Floats, marginal: Emission, state: int, weights: Floats
+) -> Chart:
+    weights, values = weights[~np.isnan(values)], values[~np.isnan(values)]
+    if isinstance(marginal, Categorical):
+        count = len(marginal.symbols)
+        edges = np.arange(count + 1) - 0.5
+        shown = list(enumerate(map(str, marginal.symbols)))[:: -(-count // (_MOST_LABELS // 2))]
+        x = Axis(edges[0], edges[-1], shown)
+    else:
+        mean, variance = (float(moment[state, 0]) for moment in marginal.moments())
+        low, high = mean - 4 * variance**0.5, mean + 4 * variance**0.5
+        edges = np.linspace(low, high, _BINS + 1)
+        if (values == np.round(values)).all() and high - low < 1e6:
+            # Bins of whole numbers hold equally many of them, or the bars would be ragged.
+            low = max(low, 0) if marginal.is_discrete else low
+            stride = max(1, round((high - low) / _BINS))
+            edges = np.arange(np.floor(low) - 0.5, np.ceil(high) + stride, stride)
+        x = Axis(edges[0], edges[-1], 3)
+    seen = np.bincount(edges[1:-1].searchsorted(values), weights, len(edges) - 1)
+    return _histogram(name, x, edges, seen, np.diff(marginal.cdf(edges)[:, state]), state)
+
+
+def durations(lengths: Ints, stay: float, state: int) -> Chart:
+    """The lengths of a state's visits, against the geometric law that the model implies."""
+    longest = max(5, int(lengths.max(initial=1)))
+    stride = -(-longest // (_BINS // 2))
+    edges = np.arange(0, longest + stride, stride)
+    seen = np.bincount((lengths - 1) // stride, minlength=len(edges) - 1).astype(float)
+    x = Axis(0.5, edges[-1] + 0.5, 3, whole=True)
+    return _histogram("steps per visit", x, edges + 0.5, seen, -np.diff(stay**edges), state)
+
+
+def choice(comparison: tuple[Candidate, ...]) -> tuple[Chart, dict[str, str]]:
+    """BIC above the best, on a scale that shows both near and far rivals; and a legend."""
+    best = min(comparison, key=lambda candidate: candidate.bic)
+    sizes = [candidate.n_states for candidate in comparison]
+    top = max(1.1, np.log10(1 + max(candidate.bic for candidate in comparison) - best.bic))
+    powers = [(np.log10(1 + 10.0**n), f"{10**n:,}") for n in range(1, int(top) + 1)]
+    chart = Chart(
+        "BIC above the best, by number of states",
+        Axis(min(sizes) - 0.5, max(sizes) + 0.5, 16, whole=True),
+        Axis(-0.08 * top, 1.05 * top, [(0, "0"), *powers[:: -(-len(powers) // 6)]]),
+    )
+    names = dict.fromkeys(c.emission for c in sorted(comparison, key=lambda c: c.bic))
+    legend = dict(zip(names, (INK, "#9467bd", "#8c8c8c", "#c49c94", "#17becf"), strict=False))
+    for name, colour in reversed(legend.items()):
+        own = [candidate for candidate in comparison if candidate.emission == name]
+        x, y = [c.n_states for c in own], np.log10([1 + c.bic - best.bic for c in own])
+        chart.line(x, y, colour)
+        chart.spans(x, y, y, colour, 7)
+    return chart, legend
+
+
+class Check(NamedTuple):
+    name: str
+    charts: list[Chart]
+    findings: list[str]
+
+
+def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
+    """If the model is right, the residuals are independent and standard normal."""
+    ordered = np.sort(residuals[~np.isnan(residuals)])
+    n = len(ordered)
+    if n < 20 or ordered[0] == ordered[-1]:
+        return Check(name, [], ["There are too few different values to check."])
+    expected = ndtri((np.arange(n) + 0.5) / n)
+    shown = np.unique(expected.searchsorted(np.linspace(expected[0], expected[-1], 120)))
+    reach = 1.05 * max(expected[-1], -ordered[0], ordered[-1])
+    shape = Chart("against normal quantiles", Axis(-reach, reach), Axis(-reach, reach))
+    shape.line([-reach, reach], [-reach, reach], FAINT)
+    shape.spans(expected[shown], ordered[shown], ordered[shown], INK, 4)
+
+    centred = np.nan_to_num(residuals - ordered.mean())
+    owner = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    lags = np.arange(1, min(_LAGS, n // 4) + 1)
+    products = [(centred[lag:] * (owner[lag:] == owner[:-lag])) @ centred[:-lag] for lag in lags]
+    correlations = np.array(products) / (centred @ centred)
+    band, top = 2 / np.sqrt(n), max(0.3, 1.1 * abs(correlations).max(), 2.4 / np.sqrt(n))
+    memory = Chart("autocorrelation by lag", Axis(0, lags[-1] + 1, whole=True), Axis(-top, top))
+    for level in (-band, band):
+        memory.line([0, lags[-1] + 1], level, FAINT)
+    memory.spans(lags, 0, correlations, INK, 4)
+
+    # A finding has to be both beyond chance and large enough to matter.
+    findings = []
+    strongest = int(abs(correlations).argmax())
+    if chdtrc(len(lags), n * correlations @ correlations) < 0.01 and abs(correlations).max() > 0.1:
+        findings.append(
+            f"Neighbouring steps depend on each other more than the states explain (correlation "
+            f"{correlations[strongest]:.2f} at lag {lags[strongest]}). Some states may be only "
+            "levels of a smooth change, and the probabilities are overconfident."
+        )
+    misfit = float(np.sqrt(np.mean((ordered - expected) ** 2)))
+    if misfit > max(0.12, 2.2 / np.sqrt(n)):
+        findings.append(
+            f"The values do not have the shape that the model gives them (the quantiles are off "
+            f"by {misfit:.2f} standard deviations). Look for skew, outliers or repeated values."
+        )
+    return Check(name, [shape, memory], findings or ["No sign of misfit."])

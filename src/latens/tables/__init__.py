@@ -1,0 +1,1 @@
+"""Tables in files: their cells, what each column means, and tables written back."""
