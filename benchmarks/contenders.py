@@ -23,16 +23,18 @@ logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
 
 def latens_tasks(problem):
+    """Also returns a function that scores a path."""
     family = {"gaussian": lt.Gaussian, "poisson": lt.Poisson, "categorical": lt.Categorical}
     emission = family[problem.shape.family](**problem.parameters)
     model = lt.HMM(problem.initial, problem.transition, emission)
     y = lt.Sequences(list(problem.y)) if len(problem.y) > 1 else problem.y[0]
-    return {
+    tasks = {
         "log-likelihood": lambda: model.log_likelihood(y),
         "smooth": lambda: model.smooth(y).probs,
         "viterbi": lambda: model.viterbi(y).states,
         "EM": lambda: model.fit(y, max_iter=EM_ITERATIONS, tol=0).model.transition,
     }
+    return tasks, lambda path: model.log_joint(y, path)
 
 
 def hmmlearn_tasks(problem, implementation="scaling"):

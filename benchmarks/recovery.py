@@ -85,7 +85,8 @@ def main():
                     f"{score:.1%} of steps right against {standard:.1%}"
                 )
         print(
-            f"{learn.__name__}: {right} of {options.problems}, {seconds / options.problems:.2f} s each"
+            f"{learn.__name__}: {right} of {options.problems},",
+            f"{seconds / options.problems:.2f} s each",
         )
 
 

@@ -1,4 +1,4 @@
-"""Models to and from their files. A file holds class names and constructor arguments, never code."""
+"""Models to and from their files, which hold class names and arguments, and never code."""
 
 import os
 from collections.abc import Iterable, Mapping

@@ -80,7 +80,14 @@ class Sequences(Frozen):
         observed = _listed(columns) or [n for n in table.names if n not in keys + input_names]
         if not observed:
             raise DataError("the frame has no column left to observe")
-        values = stack_columns([table.values(name) for name in observed])
+        measured = [table.values(name) for name in observed]
+        for name, column in zip(observed, measured, strict=True):
+            if column.dtype.kind in "mM":
+                raise DataError(
+                    f"column {name!r} holds times, which cannot be observations; leave it out, "
+                    f"or use Sequences.from_frame(frame, time={name!r})"
+                )
+        values = stack_columns(measured)
 
         names, owner = None, np.zeros(len(values), np.int64)
         if groups:
@@ -118,7 +125,7 @@ class Sequences(Frozen):
         offsets = self.offsets
         if len(offsets) == 2 and offsets[1]:
             return offsets
-        return offsets[np.append(True, offsets[1:] > offsets[:-1])]
+        return offsets.compress(np.append(True, offsets[1:] > offsets[:-1]))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -177,8 +184,8 @@ class Sequences(Frozen):
 
 def as_sequences(y: Any, inputs: Any = None) -> Sequences:
     """Whatever a verb was given, as `Sequences`."""
-    if isinstance(y, Sequences):
-        data = y
+    if was_split := isinstance(y, Sequences):
+        data: Sequences = y
     elif type(y) is not np.ndarray and is_frame(y):
         data = Sequences.from_frame(y)
     else:
@@ -186,7 +193,7 @@ def as_sequences(y: Any, inputs: Any = None) -> Sequences:
         data = Sequences._trusted(values=values, offsets=np.array((0, len(values))), inputs={})
     if inputs is None:
         return data
-    if data is y and isinstance(inputs, list | tuple) and inputs and np.ndim(inputs[0]) != 0:
+    if was_split and isinstance(inputs, list | tuple) and inputs and np.ndim(inputs[0]) != 0:
         return data.replace(inputs=data._join("inputs", inputs))
     columns = named_columns(inputs)
     _check_rows("inputs", columns, data.n_steps)
@@ -199,7 +206,7 @@ def as_sequences(y: Any, inputs: Any = None) -> Sequences:
 def as_array(name: str, y: Any) -> Array:
     if type(y) is not np.ndarray:
         if isinstance(y, np.ma.MaskedArray):
-            y = np.where(np.ma.getmaskarray(y), None, y.data.astype(object))
+            y = y.tolist()
         try:
             array = np.asarray(list(y) if isinstance(y, str) else y)
         except ValueError:
@@ -227,8 +234,6 @@ def named_columns(inputs: Any) -> Inputs:
 
 def stack_columns(columns: list[Array]) -> Array:
     """Columns side by side; as objects, unless all are numbers."""
-    if any(column.dtype.kind in "mM" for column in columns):
-        raise DataError("dates and durations cannot be observations; leave that column out")
     if any(column.dtype.kind not in "iuf" for column in columns):
         columns = [column.astype(object) for column in columns]
     return np.column_stack(columns)

@@ -41,7 +41,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
         super().__init__(f"float64x{width}")
 
 
-@register_model(_VectorType)  # type: ignore[untyped-decorator]
+@register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: _VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(_DOUBLE, vector.width))

@@ -15,7 +15,7 @@ from latens.emissions import Categorical
 from latens.errors import DataError, ModelError, ModelFileError
 from latens.hmm.model import HMM, check_size
 from latens.report.summary import describe_columns
-from latens.tables.roles import Series
+from latens.tables.roles import Series, counted
 from latens.tables.writing import to_csv
 
 
@@ -76,7 +76,7 @@ def _read_for(model: HMM, source: inputs.Source, habits: dict[str, Any]) -> Seri
     series = source.read(known_symbols=symbols, known_actions=model.actions, **roles)
     if len(series.data.columns or ()) != len(marginals):
         raise DataError(
-            f"{source.path}: the model observes {len(marginals)} columns, but "
+            f"{source.path}: the model observes {counted(len(marginals), 'column')}, but "
             f"{list(series.data.columns or ())} were read; name them with --columns"
         )
     return series

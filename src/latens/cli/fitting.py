@@ -9,7 +9,7 @@ from latens import catalog, storage
 from latens.cli import inputs, terminal
 from latens.errors import ModelError
 from latens.learn import fit_hmm
-from latens.report import render_report
+from latens.report import check_residuals, render_report
 from latens.report.summary import describe_columns, describe_fit, states_summary
 from latens.tables.writing import to_csv
 
@@ -57,16 +57,24 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
         )
     model = fit.model
     states, probs = model.viterbi(data).states, model.smooth(data).probs
+    checks = check_residuals(model, data)
     contents = (
         catalog.to_text(model, table={"by": series.by, "time": series.time}),
         to_csv(inputs.states_table(series, model, states, probs)),
-        render_report(source.path.name, series, fit, states, probs),
+        render_report(source.path.name, series, fit, states, probs, checks),
     )
     out.mkdir(parents=True, exist_ok=True)
     storage.write_files(dict(zip(targets, contents, strict=True)))
 
     terminal.say(*describe_fit(fit))
     terminal.show_table(*states_summary(model, data, states))
+    if smooth := [check.name for check in checks if check.is_autocorrelated]:
+        terminal.say(
+            f"The states do not explain how {', '.join(smooth)} moves from step to step, and may "
+            "only be cutting a smooth change into levels; see the report's residual checks."
+        )
+    if source.columns is None and len(observed) > 1:
+        terminal.say("If some columns are settings or labels, name the others with --columns.")
     terminal.say(f"Wrote {', '.join(_OUTPUTS)} to {out}")
 
 

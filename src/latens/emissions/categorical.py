@@ -153,7 +153,7 @@ class Categorical(Emission):
     def cdf(self, x: Floats) -> Floats:
         """Here `x` counts along the symbols from 0."""
         cumulative = np.vstack([np.zeros(self.n_states), self.probs.T.cumsum(0)])
-        return cumulative[np.clip(np.floor(x) + 1, 0, len(self.symbols)).astype(np.int64)]
+        return np.asarray(cumulative[np.clip(np.floor(x) + 1, 0, len(self.symbols)).astype(int)])
 
     def parameters(self) -> dict[str, Any]:
         return {"probs": self.probs, "symbols": self.symbols}

@@ -172,7 +172,9 @@ class Gaussian(Emission):
             return self._maximize_correlated(statistics[:, : self.n_states].T, prior)
         means, variances = self._means.copy(), self._scatter.copy()
         spherical = self.kind == "spherical"
-        gaussian_kernels.update_diagonal(statistics, *prior, spherical, means, variances)
+        # Near a spike, a state's floor is the one where it stood.
+        limits = (prior.strength, prior.typical, prior.floors_at(means))
+        gaussian_kernels.update_diagonal(statistics, *limits, spherical, means, variances)
         return self._with(means, variances)
 
     def _maximize_correlated(self, sums: Floats, prior: Spread) -> Self:
@@ -184,17 +186,19 @@ class Gaussian(Emission):
         scatter = np.empty_like(self._scatter)
         centred = sums[:, 1 + n_dims :] - step[:, high] * first[:, low]
         scatter[:, high, low] = scatter[:, low, high] = centred
+        floors = prior.floors_at(self._means)
         if self.kind == "tied":
+            floors = floors.min(0, keepdims=True)
             counts, scatter = counts.sum(keepdims=True), scatter.sum(0, keepdims=True)
             used = counts > 0
         divisors = np.where(used, counts + prior.strength, 1)[:, None, None]
-        covariances = _floored((scatter + prior.strength * prior.typical) / divisors, prior.floors)
+        covariances = _floored((scatter + prior.strength * prior.typical) / divisors, floors)
         kept = np.where(used[:, None, None], covariances, self._scatter)
         return self._with(self._means + step, kept)
 
     @property
     def n_parameters(self) -> int:
-        k, d = self._means.shape
+        k, d = self.n_states, self.n_dims
         matrix = d * (d + 1) // 2
         spread = {"diagonal": k * d, "spherical": k, "full": k * matrix, "tied": matrix}
         return k * d + spread[self.kind]
@@ -267,7 +271,7 @@ def _check_covariances(covariances: ArrayLike, n_states: int, n_dims: int) -> tu
 
 def _floored(covariances: Floats, floors: Floats) -> Floats:
     """The likeliest covariances that are at least diag(`floors`) in every direction."""
-    units = np.outer(np.sqrt(floors), np.sqrt(floors))
+    units = np.sqrt(floors)[:, :, None] * np.sqrt(floors)[:, None, :]
     values, vectors = np.linalg.eigh(covariances / units)
     # The relative bound keeps a matrix factorable after a huge outlier.
     least = np.maximum(1.0, 1e-13 * values[:, -1:])

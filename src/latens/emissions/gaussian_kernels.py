@@ -47,10 +47,11 @@ def update_diagonal(
             # After a long step, the difference below is only rounding.
             scatter = max(second - step * first, 1e-15 * second) + strength * typical[d, d]
             if count > 0:
-                variances[k, d] = max(scatter / (count + strength), floors[d])
+                floor = floors[k if len(floors) > 1 else 0, d]
+                variances[k, d] = max(scatter / (count + strength), floor)
                 pooled_count += count + strength
                 pooled_scatter += scatter
-                pooled_floor = min(pooled_floor, floors[d]) if pooled_floor else floors[d]
+                pooled_floor = min(pooled_floor, floor) if pooled_floor else floor
         if spherical and pooled_count > 0:
             for d in range(n_dims):
                 variances[k, d] = max(pooled_scatter / pooled_count, pooled_floor)

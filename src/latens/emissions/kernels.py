@@ -4,7 +4,7 @@ Parameters come as matrices with one padded column for each state.
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -279,7 +279,7 @@ def add_products(y: Floats, weights: Floats, centres: Floats, sums: Floats) -> N
 def look_up(table: Floats, shifts: Floats, codes: Ints, out: Floats, shift: Floats) -> None:
     """`out[t] = table[codes[t]]`, and likewise for `shift` if there are any `shifts`."""
     for t in range(len(codes)):
-        code = np.uint32(codes[t])
+        code: Any = np.uint32(codes[t])
         for j in range(0, table.shape[1], GROUP):
             store(out, t, j, load(table, code, j))
         if len(shifts):

@@ -118,7 +118,7 @@ class Sizes(NamedTuple):
 
     def cut(self, sequence: tuple[int, int], margin: int) -> list[list[tuple[int, int]]]:
         """The stretches of each batch of a long sequence."""
-        rows = min(self.most_rows, max(self.batch_rows, 16 * LANES * margin))
+        rows = min(self.most_rows, max(self.batch_rows, 10 * LANES * margin))
         length = sequence[1] - sequence[0]
         n_batches = -(-length // rows)
         # An odd batch would leave one of two threads idle.

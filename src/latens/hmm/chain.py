@@ -44,7 +44,8 @@ class Chain:
         names = ["transition"] if actions is None else [f"transition[{a!r}]" for a in actions]
         entries = [_entries(*pair, n_states) for pair in zip(names, matrices, strict=True)]
         rows = np.concatenate([a * n_states + part[0] for a, part in enumerate(entries)])
-        targets, moves = (np.concatenate([part[n] for part in entries]) for n in (1, 2))
+        targets = np.concatenate([part[1] for part in entries])
+        moves = np.concatenate([part[2] for part in entries])
         lowest = np.zeros(len(matrices) * n_states)
         lowest[rows[moves < 0]] = moves[moves < 0]
         divisors = checks.row_divisors(

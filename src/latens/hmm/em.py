@@ -27,7 +27,7 @@ class Climb:
         self.history: list[float] = []
         self.remaining = math.inf
         """An estimate of how much more the log-likelihood would rise."""
-        self.last_gain = 0.0
+        self.last_gain, self._last_estimate = 0.0, math.inf
         self._margin: int | None = None
         self._statistics: Statistics = None
         self.log_likelihood = self._expect()
@@ -53,14 +53,13 @@ class Climb:
         gain = abs(reached - self.log_likelihood)
         self.log_likelihood = self.history[-1] = reached
         # Gains shrink geometrically near an optimum. On a plateau they are small but do not
-        # shrink, so their sum is the test, and not the last of them.
-        if len(self.history) > 1 and gain <= 1e-14 * (abs(reached) + len(job.rows)):
-            self.remaining = 0.0
-        else:
-            self.remaining = (
-                gain / (1 - gain / self.last_gain) if gain < self.last_gain else math.inf
-            )
-        self.last_gain = gain
+        # shrink, so their sum is the test. Arriving at a plateau looks like shrinking for one
+        # step, so the test must hold twice.
+        estimate = gain / (1 - gain / self.last_gain) if gain < self.last_gain else math.inf
+        if gain <= 1e-14 * (abs(reached) + len(job.rows)):
+            estimate = 0.0
+        self.remaining = max(estimate, self._last_estimate)
+        self.last_gain, self._last_estimate = gain, estimate
 
     def advance(self, n_iterations: int, tolerance: float) -> "Climb":
         for _ in range(n_iterations):

@@ -55,7 +55,7 @@ def run(job: Job, task: Task, margin: int | None = None) -> Totals:
         return Totals(math.fsum(outcome.scores.tolist()), [outcome])
 
     columns = pattern.width * (1 if pattern.sums_densely or task.best_path else 2)
-    sizes = Sizes.choose(n_steps, columns, pattern.step_cost, task.least_batches)
+    sizes = Sizes.choose(n_steps, columns, pattern.step_cost, task.least_batches(columns))
     batches, long = sizes.share_out(job.offsets)
     outcomes = _evaluate_all(job, task, batches, columns)
     if long and not pattern.is_one_way:
@@ -152,7 +152,7 @@ def _side_by_side(
         margin *= 3
         if 8 * len(pending) > len(plans):
             next_margin = margin
-        stubborn.update(plans[n][0] for n in pending if margin > 2 * _length(plans[n][1][0]))
+        stubborn.update(plans[n][0] for n in pending if margin > _length(plans[n][1][0]))
         pending = [n for n in pending if plans[n][0] not in stubborn]
     verified = [outcomes[n] for n in range(len(plans)) if plans[n][0] not in stubborn]
     return verified, sorted(stubborn), None if stubborn else next_margin
@@ -213,12 +213,14 @@ def _walk(
     thread_map(go, in_turn, task.most_threads((rows + after) * columns))
     for following, leg in pairwise(reversed(legs)):
         guess, truth = leg.outcome.backward, following.outcome.backward
-        if following.turn and guess is not None and truth is not None:
-            if not abs(guess[0, 1] - truth[0, 0]).max() <= _AGREEMENT:
-                batch = stretches([(leg.batch.start, leg.batch.stop)], leg.sequence, 1, 1)
-                entry = leg.entry.result if leg.entry else None
-                trellis = Trellis(job, batch, task.best_path, True, entry)
-                leg.outcome = _finish(trellis, task, truth[0, 0])
+        if not following.turn or guess is None or truth is None:
+            continue
+        if not abs(guess[0, 1] - truth[0, 0]).max() <= _AGREEMENT:
+            batch = stretches([(leg.batch.start, leg.batch.stop)], leg.sequence, 1, 1)
+            trellis = Trellis(
+                job, batch, task.best_path, True, leg.entry.result if leg.entry else None
+            )
+            leg.outcome = _finish(trellis, task, truth[0, 0])
     return [leg.outcome for leg in legs]
 
 

@@ -153,7 +153,7 @@ class Forecast:
         return self.probs @ marginal.probs
 
     def to_frame(self, backend: Backend = None) -> Any:
-        """State probabilities, then each column's mean and 90% interval, or symbol probabilities."""
+        """State probabilities, then each column's mean and 90% interval, or its symbols'."""
         model, n_sequences = self.model, len(self.data)
         n_steps = len(self.probs) // n_sequences
         columns: dict[Hashable, Array] = {}

@@ -18,10 +18,12 @@ class Score:
     best_path = False
     looks_ahead = False
     needs_posterior = False
-    least_batches = 2
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         return None, None
+
+    def least_batches(self, columns: int) -> int:
+        return 2
 
     def most_threads(self, buffer_size: int) -> int | None:
         return None
@@ -71,10 +73,13 @@ class LogFilter(_PerStep):
 
 class Smooth(_PerStep):
     looks_ahead = True
-    least_batches = 4
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         return None, trellis.write_smoothed(self._part(trellis), ending)
+
+    def least_batches(self, columns: int) -> int:
+        """Enough that two threads can work within the bound below."""
+        return 2 * round(2 * columns / int(self.out.shape[1]))
 
     def most_threads(self, buffer_size: int) -> int | None:
         """Each thread has two buffers, and together they stay under twice the result."""

@@ -141,7 +141,7 @@ class Trellis:
         return self._log_rows(self.alpha, rows)
 
     def forward_edges(self) -> Floats:
-        """Log-messages (windows, 2, K) at the row before each window's wanted ones, and the last."""
+        """Log-messages (windows, 2, K) just before each window's wanted rows, and at the last."""
         rows = np.maximum(self.batch.windows[:, START : STOP + 1] - 1, 0)
         return self.log_filtered(rows.ravel()).reshape(len(rows), 2, -1)
 
@@ -164,7 +164,7 @@ class Trellis:
         return edges
 
     def expect(self, ending: Floats | None) -> tuple[Floats, Floats, Floats | None]:
-        """The wanted rows' padded posteriors, the expected moves, and the posterior at the edges."""
+        """The wanted rows' padded posteriors, the expected moves, and the edges' posteriors."""
         batch, chain = self.batch, self.job.chain
         joint, strip = scratch("expect", self.alpha.shape, (STRIP_ROWS, TILE))
         edges = self._backward(joint, ending)

@@ -1,6 +1,7 @@
 """Which emissions are worth trying, judging by the values in each column."""
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ COVARIANCES = ("diagonal", "full", "tied", "spherical")
 
 MOST_SYMBOLS = 100_000
 _MOST_NUMERIC_SYMBOLS = 50
+_MOST_CODES = 10
+_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _MOST_CORRELATED_COLUMNS = 40
 
 # From this variance up, a normal density summed over whole numbers is 1 to within 2%, so that
@@ -68,7 +71,15 @@ class Families:
             except RowError as error:
                 raise RowError(error.problem, error.row, d) from None
             self._columns.append(column)
-            self.options.append(_options(name, column, family))
+            options = _options(name, column, family)
+            if (
+                column.dtype != object
+                and table.dtype.kind in "OUT"
+                and str in map(type, table[:, d])
+            ):
+                # Symbols learned from the numbers would not match the text.
+                options = tuple(own for own in options if own != CATEGORICAL) or (GAUSSIAN,)
+            self.options.append(options)
         self._rows: Ints | None = None
         self._made: dict[Choice, Family] = {}
         self._single: dict[tuple[int, str], Family] = {}
@@ -173,13 +184,25 @@ def _read(column: Array, family: str) -> Array:
     """Numbers as float64, and anything else as objects."""
     if column.dtype.kind in "OUT" and family in ("auto", CATEGORICAL):
         present = [value for value in column.tolist() if not is_missing(value)]
-        n_numbers = sum(isinstance(value, int | float | np.number) for value in present)
-        # A few words among numbers are mistakes to point out, not symbols.
-        if family == CATEGORICAL or 2 * n_numbers <= len(present):
+        if family == CATEGORICAL or not _are_measurements(present):
             return column.astype(object)
     if family == CATEGORICAL and column.dtype.kind in "iub":
         return column
     return as_numbers(column, 1)[:, 0]
+
+
+def _are_measurements(values: list[Any]) -> bool:
+    """A few words among numbers are mistakes to point out, not symbols.
+
+    One such word makes pandas read the whole column as text, so numerals count too, unless
+    they are a few codes.
+    """
+    sample = values[:: 1 + len(values) // 1000]
+    numerals = [value for value in sample if isinstance(value, str) and _NUMERAL.fullmatch(value)]
+    if all(map(str.isdigit, numerals)) and len(set(numerals)) <= _MOST_CODES:
+        numerals = []
+    n_numbers = sum(isinstance(value, int | float | np.number) for value in sample)
+    return 2 * (n_numbers + len(numerals)) > len(sample)
 
 
 def _distinct(column: Array) -> Array:

@@ -137,25 +137,27 @@ def _explore(search: Search, size: int | None, most: int) -> None:
             if is_rival or (size is None and entry is scout.best(entry.n_states)):
                 search.adopt(entry, 30 if entry is chosen else 2)
         # All the data may show states too rare or too alike for the sample.
-        reached = 0
-        while size is None and reached < search.best().n_states < most:
-            reached = search.best().n_states
-            search.grow(reached, restarts=0)
         if size:
             search.split_and_merge(size, most_rounds=size)
+        else:
+            _grow_and_shrink(search, most, patience=1, restarts=0)
     elif size:
         search.start_afresh(size, 2 * restarts if size > 1 else 1)
         search.split_and_merge(size, most_rounds=2 * size)
     else:
         search.start_afresh(1, 1)
-        top = 1
-        while top < min(most, search.best().n_states + _PATIENCE):
-            search.grow(top, (restarts + 1) // 2)
-            top += 1
-        # A state that growth put in the wrong place shows when a later one makes it needless.
-        while top > max(2, search.best().n_states - 1):
-            search.shrink(top)
-            top -= 1
+        _grow_and_shrink(search, most, _PATIENCE, (restarts + 1) // 2)
+
+
+def _grow_and_shrink(search: Search, most: int, patience: int, restarts: int) -> None:
+    top = search.best().n_states
+    while top < min(most, search.best().n_states + patience):
+        search.grow(top, restarts)
+        top += 1
+    # A state that growth put in the wrong place shows when a later one makes it needless.
+    while top > max(2, search.best().n_states - 1):
+        search.shrink(top)
+        top -= 1
 
 
 def _sample(n_steps: int, stretch_rows: int) -> Ints:

@@ -54,7 +54,7 @@ def _k_means(points: Floats, n_clusters: int, rng: np.random.Generator) -> Ints:
     squares = (sample**2).sum(1)
 
     def distances(rows: Array) -> Floats:
-        return np.maximum(squares[rows, None] - 2 * sample[rows] @ sample.T + squares, 0)
+        return np.asarray(squares[rows, None] - 2 * sample[rows] @ sample.T + squares).clip(0)
 
     # Greedy k-means++: of a few far points, take the one that covers most.
     chosen = [int(rng.integers(len(sample)))]
@@ -90,8 +90,8 @@ def clusterings(
         elif variant == 3:
             points = np.hstack([np.roll(points, 1, 0), points, np.roll(points, -1, 0)])
         labels = _k_means(points, n_states, rng)
-        moves = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
-        moves = moves.reshape(n_states, n_states) + 1 / n_states
+        pairs = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
+        moves = pairs.reshape(n_states, n_states) + 1 / n_states
         yield Start(
             np.eye(n_states)[labels],
             np.tile(moves / moves.sum(1, keepdims=True), (n_actions, 1, 1)),

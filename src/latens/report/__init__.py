@@ -1,5 +1,5 @@
 """The report: one HTML page that needs nothing else."""
 
-from latens.report.page import render_report
+from latens.report.page import check_residuals, render_report
 
-__all__ = ["render_report"]
+__all__ = ["check_residuals", "render_report"]

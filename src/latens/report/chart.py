@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latens.arrays import Floats
+from latens.arrays import Array, Floats
 from latens.report.summary import number
 
 WIDTH, HEIGHT = 10_000, 1_000
@@ -44,7 +44,7 @@ class Axis:
         return cls(low - 0.05 * (high - low), high + 0.05 * (high - low), ticks)
 
     def share(self, values: ArrayLike) -> Floats:
-        return (np.asarray(values, float) - self.low) / (self.high - self.low)
+        return np.asarray((np.asarray(values, float) - self.low) / (self.high - self.low))
 
     def _round_ticks(self, about: int, whole: bool) -> list[tuple[float, str]]:
         if about == 0:
@@ -89,7 +89,7 @@ class Chart:
         path = "".join(f"M{a},{b}v{top - b}" for (a, b), (_, top) in ends)
         self.marks.append(Mark(path, stroke=colour, width=width))
 
-    def steps(self, edges: Floats, heights: Floats, colour: str) -> None:
+    def steps(self, edges: Array, heights: Floats, colour: str) -> None:
         """The area under a height for each interval between `edges`."""
         outline = self._through(np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1))
         self.marks.append(Mark(outline + "Z", fill=colour))

@@ -5,16 +5,31 @@ import numpy as np
 
 import latens
 from latens.arrays import Floats, Ints
+from latens.hmm.model import HMM
 from latens.hmm.results import Fit, best_of_each_size
 from latens.plotting import state_colour
 from latens.report import chart, panels, summary
-from latens.tables.roles import Series
+from latens.sequences import Sequences
+from latens.tables.roles import Series, counted
 
 _MOST_STATES_SHOWN = 32
 _MOST_ACTIONS_SHOWN = 12
 
 
-def render_report(file_name: str, series: Series, fit: Fit, states: Ints, probs: Floats) -> str:
+def check_residuals(model: HMM, data: Sequences) -> list[panels.Check]:
+    residuals = model.residuals(data, rng=0)
+    names = model.column_names[: summary.MOST_COLUMNS_SHOWN]
+    return [panels.residual_check(n, residuals[:, d], data.offsets) for d, n in enumerate(names)]
+
+
+def render_report(
+    file_name: str,
+    series: Series,
+    fit: Fit,
+    states: Ints,
+    probs: Floats,
+    checks: list[panels.Check],
+) -> str:
     model, data = fit.model, series.data
     names = model.column_names[: summary.MOST_COLUMNS_SHOWN]
     marginals = [model.emission.marginal(d) for d in range(len(names))]
@@ -22,7 +37,6 @@ def render_report(file_name: str, series: Series, fit: Fit, states: Ints, probs:
     shown = range(min(model.n_states, _MOST_STATES_SHOWN))
     matrices = np.reshape(model.transition, (-1, model.n_states, model.n_states))
     visited, lengths = summary.visits(data, states)
-    residuals = model.residuals(data, rng=0)
 
     def portrait(state: int) -> list[chart.Chart]:
         charts = [
@@ -43,7 +57,7 @@ def render_report(file_name: str, series: Series, fit: Fit, states: Ints, probs:
     return environment.get_template("report.html").render(
         version=latens.__version__,
         file_name=file_name,
-        headline=summary.counted(model.n_states, "hidden state"),
+        headline=counted(model.n_states, "hidden state"),
         facts=[*summary.describe_columns(file_name, series), *summary.describe_fit(fit)],
         hidden_columns=len(model.column_names) - len(names),
         hidden_states=model.n_states - len(shown),
@@ -59,8 +73,5 @@ def render_report(file_name: str, series: Series, fit: Fit, states: Ints, probs:
         choice=panels.choice(fit.comparison),
         comparison=best_of_each_size(fit.comparison),
         chosen=model.n_states,
-        checks=[
-            panels.residual_check(name, residuals[:, d], data.offsets)
-            for d, name in enumerate(names)
-        ],
+        checks=checks,
     )

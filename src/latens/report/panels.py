@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
-from latens.arrays import Floats, Ints
+from latens.arrays import Array, Floats, Ints
 from latens.emissions import Categorical, Emission
 from latens.hmm.results import Candidate
 from latens.plotting import as_heights, state_colour
@@ -57,7 +57,7 @@ def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> lis
     chart = Chart("probability of each state", x, Axis(0, 1, [(0, "0"), (0.5, "0.5"), (1, "1")]))
     stacked = (np.add.reduceat(probs, edges[:-1]) / np.diff(edges)[:, None]).cumsum(1).round(2)
     for state in reversed(range(probs.shape[1])):
-        chart.steps(edges.astype(float), stacked[:, state], state_colour(state))
+        chart.steps(edges, stacked[:, state], state_colour(state))
     charts.append(chart)
     if len(data) <= 100:
         for chart in charts:
@@ -66,7 +66,7 @@ def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> lis
 
 
 def _histogram(
-    title: str, x: Axis, edges: Floats, seen: Floats, expected: Floats, state: int
+    title: str, x: Axis, edges: Array, seen: Array, expected: Floats, state: int
 ) -> Chart:
     """The shares of the data as bars, and of the model as a line."""
     seen = seen / (seen.sum() or 1)
@@ -85,7 +85,7 @@ def distribution(
     weights, values = weights[~np.isnan(values)], values[~np.isnan(values)]
     if isinstance(marginal, Categorical):
         count = len(marginal.symbols)
-        edges = np.arange(count + 1) - 0.5
+        edges: Array = np.arange(count + 1) - 0.5
         shown = list(enumerate(map(str, marginal.symbols)))[:: -(-count // (_MOST_LABELS // 2))]
         x = Axis(edges[0], edges[-1], shown)
     else:
@@ -107,7 +107,7 @@ def durations(lengths: Ints, stay: float, state: int) -> Chart:
     longest = max(5, int(lengths.max(initial=1)))
     stride = -(-longest // (_BINS // 2))
     edges = np.arange(0, longest + stride, stride)
-    seen = np.bincount((lengths - 1) // stride, minlength=len(edges) - 1).astype(float)
+    seen = np.bincount((lengths - 1) // stride, minlength=len(edges) - 1)
     x = Axis(0.5, edges[-1] + 0.5, 3, whole=True)
     return _histogram("steps per visit", x, edges + 0.5, seen, -np.diff(stay**edges), state)
 
@@ -137,6 +137,7 @@ class Check(NamedTuple):
     name: str
     charts: list[Chart]
     findings: list[str]
+    is_autocorrelated: bool = False
 
 
 def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
@@ -166,7 +167,8 @@ def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
     # A finding has to be both beyond chance and large enough to matter.
     findings = []
     strongest = int(abs(correlations).argmax())
-    if chdtrc(len(lags), n * correlations @ correlations) < 0.01 and abs(correlations).max() > 0.1:
+    is_unlikely = chdtrc(len(lags), n * correlations @ correlations) < 0.01
+    if is_autocorrelated := bool(is_unlikely and abs(correlations[strongest]) > 0.15):
         findings.append(
             f"Neighbouring steps depend on each other more than the states explain (correlation "
             f"{correlations[strongest]:.2f} at lag {lags[strongest]}). Some states may be only "
@@ -178,4 +180,4 @@ def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
             f"The values do not have the shape that the model gives them (the quantiles are off "
             f"by {misfit:.2f} standard deviations). Look for skew, outliers or repeated values."
         )
-    return Check(name, [shape, memory], findings or ["No sign of misfit."])
+    return Check(name, [shape, memory], findings or ["No sign of misfit."], is_autocorrelated)

@@ -9,13 +9,9 @@ from latens.emissions import Categorical, Emission, Poisson
 from latens.hmm.model import HMM
 from latens.hmm.results import Fit
 from latens.sequences import Sequences
-from latens.tables.roles import Series
+from latens.tables.roles import Series, counted
 
 MOST_COLUMNS_SHOWN = 8
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: float, unit: float) -> str:
@@ -23,7 +19,7 @@ def number(value: float, unit: float) -> str:
     if not (0 < unit < math.inf and math.isfinite(value)):
         return f"{value:.4g}"
     decimals = 1 - math.floor(math.log10(unit))
-    value = round(value, decimals) + 0.0
+    value = round(value, max(decimals, 0)) + 0.0
     if decimals > 7 or abs(value) >= 1e12:
         return f"{value:.{max(2, decimals + 1 + math.floor(math.log10(abs(value) or unit)))}g}"
     return f"{value:,.{max(decimals, 0)}f}"
@@ -35,7 +31,7 @@ def describe_columns(file_name: str, series: Series) -> list[str]:
     if series.by:
         size += f" in {counted(len(data), 'sequence')}, by {', '.join(series.by)}"
     lines = [f"{size}.", f"Used: {', '.join(data.columns or ())}."]
-    keys = {name: "identifies sequences" for name in series.by}
+    keys = dict.fromkeys(series.by, "identifies sequences")
     keys |= {series.time: "time"} if series.time else {}
     if left_out := keys | series.left_out:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")

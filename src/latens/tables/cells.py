@@ -15,16 +15,8 @@ Kind = Literal["number", "time", "text", "empty"]
 _MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "#na")
 _MISSING_NUMBER = (
     *_MISSING,
-    "none",
-    "nil",
-    "missing",
-    "nat",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "?",
+    *"none nil missing nat - -- \u2013 \u2014 . ?".split(),
+    *"#div/0! #value! #num! #ref! #name? #null!".split(),
 )
 """Among numbers these are gaps; among words they may be words."""
 
@@ -61,7 +53,12 @@ def is_word(cell: str) -> bool:
     is_number = re.fullmatch(
         r"[-+\u2212$€£¥ ]*[.,]?\d[\d.,' \u00a0\u202f]*([eE][-+]?\d+)?[ %€]*", cell
     )
-    return not (is_blank(cell) or is_number or _LIKE_TIME.match(cell))
+    return not (
+        is_blank(cell)
+        or cell.lower().lstrip("+-") in ("inf", "infinity")
+        or is_number
+        or _LIKE_TIME.match(cell)
+    )
 
 
 @dataclass(frozen=True)

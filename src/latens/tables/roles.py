@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -74,6 +75,10 @@ def read_series(path: Path, dialect: Dialect, request: Request) -> Series:
         raise DataError(f"{path}: {error}") from None
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _words(name: str) -> str:
     """A name as lower-case words, however they were joined."""
     return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
@@ -82,12 +87,13 @@ def _words(name: str) -> str:
 class _Roles:
     def __init__(self, table: Table, columns: dict[str, Column], request: Request) -> None:
         self.table, self.columns, self.notes = table, columns, list(table.notes)
-        self.request = request = replace(
-            request,
-            columns=self._names(request.columns),
-            by=self._names(request.by, request.usual_by),
-            time=self._names(request.time, request.usual_time),
+        observed = self._names(request.columns)
+        spare = columns.keys() - set(observed or ())
+        by, time = (
+            self._names(usual if asked is None and usual and set(usual) <= spare else asked)
+            for asked, usual in ((request.by, request.usual_by), (request.time, request.usual_time))
         )
+        self.request = request = replace(request, columns=observed, by=by, time=time)
         actions = self._names([request.action] if request.action else []) or []
         given = [*(request.columns or ()), *(request.by or ()), *(request.time or ()), *actions]
         for name in given:
@@ -95,12 +101,10 @@ class _Roles:
                 raise DataError(f"the column {name!r} is named twice; it can have one role")
         self.reasons = {name: self._reason(c) for name, c in columns.items() if name not in given}
 
-    def _names(
-        self, asked: Sequence[str] | None, usual: Sequence[str] | None = None
-    ) -> list[str] | None:
+    def _names(self, asked: Sequence[str] | None) -> list[str] | None:
         """Column names, each given alone or in a list with commas."""
         if asked is None:
-            return list(usual) if usual and set(usual) <= self.columns.keys() else None
+            return None
         lists = [[item] if item in self.columns else item.split(",") for item in asked]
         names = [
             name if name in self.columns else name.strip() for items in lists for name in items
@@ -124,20 +128,20 @@ class _Roles:
             return None
         if distinct == 1:
             return "constant"
-        if column.name in self.table.unnamed and column.name == next(iter(self.columns)):
+        if column.name in self.table.saved_index:
             return "row number"
         if _INDEX_NAME.fullmatch(name) and _is_whole(column) and distinct == n_rows:
             return "row number"
         if column.kind == "number":
             assert column.numbers is not None
             steps = np.diff(column.numbers[~np.isnan(column.numbers)])
-            is_ordered = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.8
+            is_ordered = max((steps > 0).sum(), (steps < 0).sum()) > 0.8 * (steps != 0).sum()
             is_grid = distinct > 0.9 * n_rows and _is_even(np.diff(np.unique(column.numbers)))
             if _TIME_NAME.fullmatch(name) and (is_ordered or is_grid or name == "year"):
                 return "time"
             if _CALENDAR_NAME.fullmatch(name) and _is_whole(column):
                 return "calendar"
-            if n_rows > 4 and (_is_even(steps) or (is_grid and _is_whole(column))):
+            if (n_rows > 4 and _is_even(steps)) or (n_rows > 20 and is_grid and _is_whole(column)):
                 return "row number"
         is_label = column.kind == "text" or _is_whole(column)
         if is_label and _GROUP_NAME.fullmatch(name):
@@ -265,13 +269,14 @@ class _Roles:
         if repeats := int((steps == 0).sum()):
             first = text[int(rows[np.argmax(steps == 0)])]
             self.notes.append(
-                f"{time} repeats in {repeats:,} rows, first at {first}; each row is one step."
+                f"{time} repeats in {counted(repeats, 'row')}, first at {first}; "
+                "each row is one step."
             )
         if (steps > 0).any() and (gaps := int((steps > 1.5 * np.median(steps[steps > 0])).sum())):
             longest = text[int(rows[np.nanargmax(steps)])]
             self.notes.append(
-                f"{time} skips ahead in {gaps:,} places, furthest after {longest}; each row is one "
-                "step. To mark missing steps, add rows with a time and no values."
+                f"{time} skips ahead in {counted(gaps, 'place')}, furthest after {longest}; "
+                "each row is one step. To mark missing steps, add rows with a time and no values."
             )
 
     def _values(self, name: str, symbols: Collection[object] | None) -> Array:
@@ -282,9 +287,20 @@ class _Roles:
         if column.kind == "time":
             raise DataError(f"the column {name!r} holds times, which cannot be observations")
         if column.kind == "text" or (may_be_text and column.fault):
+            self._note_spellings(column)
             return np.array(column.text.to_list(), object)
         numbers = self._checked(name).numbers
         return np.full(len(column.text), np.nan) if numbers is None else numbers
+
+    def _note_spellings(self, column: Column) -> None:
+        seen: dict[str, str] = {}
+        for symbol in column.text.drop_nulls().unique(maintain_order=True):
+            twin = seen.setdefault(
+                unicodedata.normalize("NFKC", symbol).casefold().rstrip("."), symbol
+            )
+            if twin != symbol:
+                self.notes.append(f"In {column.name}, {twin!r} and {symbol!r} count as different.")
+                return
 
     def _known_symbols(self, column: Column, symbols: Collection[object]) -> Array:
         """Cells as the model's own symbols, which in a file are only text."""

@@ -1,0 +1,24 @@
+"""Every benchmark in turn. Each can also be run alone, with options of its own.
+
+python benchmarks/run.py [--data FOLDER]
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="folder of the published data sets")
+    folder = parser.parse_args().data
+    data = ["--data", folder] if folder else []
+    commands = [["speed.py"], ["startup.py", *data], ["memory.py"], ["recovery.py", "--peer"]]
+    for script, *options in commands + [["real_data.py", *data]] * bool(data):
+        print(f"\n## {script}\n", flush=True)
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *options], check=True)
+
+
+if __name__ == "__main__":
+    main()
