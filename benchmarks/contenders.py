@@ -2,7 +2,8 @@
 
 Each contender maps a task's name to a call without arguments. The calls return the
 log-likelihood, the smoothed probabilities, the best path, and the transition matrix after
-EM_ITERATIONS iterations from the true parameters.
+EM_ITERATIONS iterations from the true parameters. The libraries' priors differ, so EM's answers
+are compared after one step of maximum likelihood, under the name "EM check".
 """
 
 import logging
@@ -33,6 +34,7 @@ def latens_tasks(problem):
         "smooth": lambda: model.smooth(y).probs,
         "viterbi": lambda: model.viterbi(y).states,
         "EM": lambda: model.fit(y, max_iter=EM_ITERATIONS, tol=0).model.transition,
+        "EM check": lambda: model.fit(y, max_iter=1, prior=0).model.transition,
     }
     return tasks, lambda path: model.log_joint(y, path)
 
@@ -42,12 +44,12 @@ def hmmlearn_tasks(problem, implementation="scaling"):
     y = problem.y.reshape(-1, shape.n_dims)
     lengths = [shape.length] * shape.n_sequences
 
-    def build():
+    def build(iterations=EM_ITERATIONS):
         options = {
             "n_components": shape.n_states,
             "implementation": implementation,
             "init_params": "",
-            "n_iter": EM_ITERATIONS,
+            "n_iter": iterations,
             "tol": -np.inf,
         }
         if shape.family == "gaussian":
@@ -68,6 +70,7 @@ def hmmlearn_tasks(problem, implementation="scaling"):
         "smooth": lambda: model.predict_proba(y, lengths),
         "viterbi": lambda: model.predict(y, lengths),
         "EM": lambda: build().fit(y, lengths).transmat_,
+        "EM check": lambda: build(1).fit(y, lengths).transmat_,
     }
 
 
@@ -136,4 +139,5 @@ def dynamax_tasks(problem):
         "smooth": lambda: smooth(model, y).block_until_ready(),
         "viterbi": lambda: decode(model, y).block_until_ready(),
         "EM": em,
+        "EM check": lambda: em_step(model, y)[1],
     }

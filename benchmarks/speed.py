@@ -34,22 +34,25 @@ def agree(task, ours, theirs, score_path):
     if task == "viterbi":
         # Equally good paths may differ.
         return np.isclose(score_path(ours), score_path(theirs), rtol=1e-11)
-    # EM differs a little through latens' prior and its floors on variances.
-    return np.allclose(ours, theirs, rtol=0, atol=1e-8 if task == "smooth" else 2e-3)
+    # A state that is never left has no row to estimate; peers give zeros or NaN.
+    defined = theirs.sum(1) > 0.5 if task == "EM" else slice(None)
+    return np.allclose(ours[defined], theirs[defined], rtol=0, atol=1e-7)
 
 
 def race(problem):
     """For each task: latens' time, and the name and time of the fastest peer that agrees."""
     ours, score_path = latens_tasks(problem)
     peers = {"hmmlearn": hmmlearn_tasks(problem), "dynamax": dynamax_tasks(problem)}
-    for task, call in ours.items():
-        answer, seconds = measure(call)
+    for task in ("log-likelihood", "smooth", "viterbi", "EM"):
+        answer, seconds = measure(ours[task])
+        answer = ours["EM check"]() if task == "EM" else answer
         right = {}
         for name, tasks in [*peers.items(), ("hmmlearn, log", hmmlearn_tasks(problem, "log"))]:
             if right and name not in peers:
                 break
             try:
                 theirs, their_seconds = measure(tasks[task])
+                theirs = np.asarray(tasks["EM check"]()) if task == "EM" else theirs
             except ValueError:
                 continue
             if agree(task, answer, theirs, score_path):

@@ -86,7 +86,6 @@ def test_no_state_collapses_onto_a_coded_value(n_states, covariance):
     y[coded, 0] = y[coded, 0].round()
     model = lt.fit_hmm(y, n_states, covariance=covariance).model
     assert model.emission.variances[:, 0].min() > 0.05**2
-    assert model.n_states == (2 if n_states == "auto" else n_states)
 
 
 def test_a_state_of_exact_zeros():

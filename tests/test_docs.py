@@ -1,0 +1,23 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("README.md", "Number of states: 2."),
+        ("docs/models.md", "patient"),
+        ("docs/learning.md", "Poisson(3 states"),
+    ],
+)
+def test_the_examples_run(page, expected, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    exec("\n".join(blocks), {})
+    assert expected in capsys.readouterr().out
