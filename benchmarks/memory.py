@@ -41,7 +41,8 @@ def main():
             score, smooth = pool.map(peak_bytes, [shape] * 2, ["log_likelihood", "smooth"])
             output = 8 * shape.length * shape.n_states
             print(
-                f"| {shape} | {output / 1e6:.0f} MB | {score / 1e6:.1f} MB | {smooth / output:.2f} |"
+                f"| {shape} | {output / 1e6:.0f} MB | {score / 1e6:.1f} MB |",
+                f"{smooth / output:.2f} |",
             )
 
 

@@ -68,8 +68,8 @@ def test_the_layout_of_the_data_compiles_nothing_new():
 
 @pytest.mark.parametrize(
     "setting",
-    [{"NUMBA_DISABLE_JIT": "1"}, {"NUMBA_CPU_NAME": "generic"}],
-    ids=["uncompiled", "without-vector-extensions"],
+    [{"NUMBA_DISABLE_JIT": "1", "NUMBA_CPU_FEATURES": "+avx512f"}, {"NUMBA_CPU_NAME": "generic"}],
+    ids=["uncompiled-with-wide-tiles", "without-vector-extensions"],
 )
 def test_inference_is_right_elsewhere(setting, tmp_path):
     chosen = "tiny and product or longer and whole-21-holes"

@@ -1,5 +1,6 @@
 """Observations in any form that users have, as one array with the bounds of its sequences."""
 
+import contextlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -44,20 +45,25 @@ class Sequences(Frozen):
     ) -> None:
         if is_frame(observations):
             raise DataError("Sequences takes a list; for one frame use Sequences.from_frame")
-        parts = [as_sequences(part) for part in observations]
+        parts = list(observations)
         if not parts:
             raise DataError("Sequences needs at least one sequence")
-        columns = next((part.columns for part in parts if part.columns), None)
-        values = _concatenate("sequence", [part.select(columns).values for part in parts])
-        offsets = np.cumsum([0] + [part.n_steps for part in parts], dtype=np.int64)
-        vars(self).update(values=values, offsets=offsets, columns=columns, inputs={})
+        vars(self)["inputs"] = {}
+        # Thousands of plain arrays should cost no more than joining them.
+        if set(map(type, parts)) != {np.ndarray} or parts[0].ndim not in (1, 2):
+            read = [as_sequences(part) for part in parts]
+            columns = next((part.columns for part in read if part.columns), None)
+            parts = [part.select(columns).values for part in read]
+            vars(self)["columns"] = columns
+            if all(part.origin.backend == "pandas" for part in read):
+                first, *rest = (part.origin.index for part in read)
+                vars(self)["origin"] = Origin("pandas", first.append(rest))
+        values = _concatenate("sequence", parts)
+        vars(self).update(values=values, offsets=np.cumsum([0, *map(len, parts)], dtype=np.int64))
         if inputs is not None:
             vars(self)["inputs"] = self._join("inputs", inputs)
         if times is not None:
             vars(self)["times"] = self._join("times", times)[None]
-        if all(part.origin.backend == "pandas" for part in parts):
-            first, *rest = (part.origin.index for part in parts)
-            vars(self)["origin"] = Origin("pandas", first.append(rest))
 
     @classmethod
     def from_frame(
@@ -272,7 +278,10 @@ def _check_rows(what: str, columns: Inputs, n_steps: int) -> None:
 
 
 def _concatenate(what: str, arrays: list[Array]) -> Array:
-    filled = [(number, array) for number, array in enumerate(arrays) if len(array)]
+    with contextlib.suppress(ValueError, TypeError):
+        return np.concatenate(arrays, casting="no")
+    # They differ: in type, in having one axis or two, or in being empty.
+    filled = [(number, array) for number, array in enumerate(arrays) if len(as_array(what, array))]
     if not filled:
         return arrays[0]
     first = filled[0][1]

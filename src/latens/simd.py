@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from latens.arrays import GROUP, Array, Floats
@@ -23,7 +23,9 @@ from latens.jit import inlined
 Vector: TypeAlias = Floats
 F = TypeVar("F", bound=Callable[..., Any])
 
-TILE = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+TILE = 16 if "+avx512f" in _FEATURES else 8
 """The width of two registers. Four tiles of sums keep the multipliers busy."""
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)

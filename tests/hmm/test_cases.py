@@ -50,6 +50,7 @@ def test_a_state_that_seemed_lost_comes_back(far):
     model, y = one_way(normal(0, far)), [0, far, 0, 0]
     assert model.viterbi(y).states.tolist() == [0] * 4
     assert_allclose(model.smooth(y).probs[:, 0], 1)
+    assert_allclose(model.smooth(y, pairwise=True).pairwise[:, 0, 0], 1)
 
 
 def test_impossible_evidence():

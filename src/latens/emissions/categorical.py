@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, log, padded, read_only
-from latens.emissions import kernels
+from latens.arrays import Array, Floats, Ints, padded, read_only
+from latens.emissions import count_kernels, kernels
 from latens.emissions.base import Emission, as_columns
 from latens.errors import RowError
 from latens.sequences import is_missing
@@ -58,11 +58,9 @@ class Categorical(Emission):
 
     @cached_property
     def _table(self) -> Floats:
-        """A row for each symbol, and a last one for gaps."""
-        table = np.zeros((len(self.symbols) + 1, padded(self.n_states)))
-        table[:-1, : self.n_states] = self.probs.T
-        table[-1, : self.n_states] = 1
-        return log(table)
+        table = np.empty((len(self.symbols) + 1, padded(self.n_states)))
+        count_kernels.fill_symbols_table(self.probs, table)
+        return table
 
     def table(self) -> Floats:
         return self._table
@@ -121,7 +119,7 @@ class Categorical(Emission):
         # A symbol that a state cannot emit stays that way.
         counts, probs = statistics[:-1, : self.n_states].T.ravel(), np.empty(self.probs.size)
         starts = np.arange(0, len(probs) + 1, len(self.symbols))
-        kernels.update_rows(counts, starts, prior / len(probs), self.probs.flatten(), probs)
+        count_kernels.update_rows(counts, starts, prior / len(probs), self.probs.flatten(), probs)
         return self._with(probs.reshape(self.probs.shape))
 
     @property

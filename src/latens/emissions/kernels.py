@@ -16,7 +16,6 @@ from latens.simd import (
     fill,
     group_of,
     item,
-    keep_loops_rolled,
     load,
     load_like,
     multiply_add,
@@ -291,19 +290,3 @@ def add_by_code(codes: Ints, weights: Floats, sums: Floats) -> None:
     for t in range(len(codes)):
         for j in range(0, sums.shape[1], GROUP):
             _add(sums, codes[t], j, load(weights, t, j))
-
-
-@kernel
-def update_rows(
-    counts: Floats, row_starts: Ints, pseudocount: float, old: Floats, new: Floats
-) -> None:
-    """Turn each row's counts into probabilities. Zeros stay, and so does a row without counts."""
-    keep_loops_rolled()
-    for row in range(len(row_starts) - 1):
-        first, last = row_starts[row], row_starts[row + 1]
-        total = 0.0
-        for entry in range(first, last):
-            new[entry] = counts[entry] + pseudocount if old[entry] > 0 else 0.0
-            total += new[entry]
-        for entry in range(first, last):
-            new[entry] = new[entry] / total if total > 0 else old[entry]

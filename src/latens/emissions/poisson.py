@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, log, padded, read_only
-from latens.emissions import kernels
+from latens.arrays import Array, Floats, Ints, padded, read_only
+from latens.emissions import count_kernels, kernels
 from latens.emissions.base import Emission, as_numbers, reject
 
 
@@ -20,25 +20,30 @@ class Poisson(Emission):
     """
 
     is_discrete = True
-    rates: Floats
+    _rates: Floats
+    _is_flat: bool
 
     def __init__(self, rates: ArrayLike) -> None:
         given = checks.numbers_of("rates", rates, 1, 2)
         checks.require("rates", given, given >= 0, "cannot be negative")
-        vars(self).update(rates=given, n_states=len(given), n_dims=given[0].size)
+        own = given.reshape(len(given), -1).copy()
+        vars(self).update(
+            _rates=own, _is_flat=given.ndim == 1, n_states=len(own), n_dims=own.shape[1]
+        )
 
     def _with(self, rates: Floats) -> Self:
-        return self._trusted(rates=read_only(rates), n_states=len(rates), n_dims=self.n_dims)
+        return self._trusted(
+            _rates=rates, _is_flat=self._is_flat, n_states=len(rates), n_dims=self.n_dims
+        )
+
+    @property
+    def rates(self) -> Floats:
+        return read_only(self._rates[:, 0] if self._is_flat else self._rates)
 
     @cached_property
     def _family(self) -> kernels.Counts:
-        rates, n_dims = self.moments()[0].T, self.n_dims
-        table = np.zeros((kernels.PER_COLUMN + 2 * n_dims, padded(self.n_states)))
-        table[: kernels.PER_COLUMN, self.n_states :] = -np.inf
-        states = table[:, : self.n_states]
-        states[kernels.ALL_CONSTANTS] = -rates.sum(0)
-        states[kernels.PER_COLUMN : -n_dims] = -rates
-        states[-n_dims:] = log(rates)
+        table = np.zeros((kernels.PER_COLUMN + 2 * self.n_dims, padded(self.n_states)))
+        count_kernels.fill_counts_table(self._rates, table)
         return kernels.Counts(table)
 
     def encode(self, values: Array) -> Floats:
@@ -57,28 +62,23 @@ class Poisson(Emission):
 
     def statistics(self, rows: Floats, weights: Floats) -> Floats:
         sums = np.zeros((3 * self.n_dims, weights.shape[1]))
-        kernels.add_moments(rows, weights, np.zeros_like(sums), sums)
+        kernels.add_moments(rows, weights, np.zeros(sums.shape), sums)
         return sums
 
     def prior(self, rows: Floats, strength: float) -> float:
         return strength
 
     def maximize(self, statistics: Floats, prior: float) -> Self:
-        n_dims, n_states = self.n_dims, self.n_states
-        steps, events = statistics[:n_dims, :n_states], statistics[n_dims:-n_dims, :n_states]
-        # A column's mean is the prior's centre; one event more keeps it above zero.
-        mean = (events.sum(1, keepdims=True) + 1) / (steps.sum(1, keepdims=True) + 1)
-        exposure = prior / n_states / np.maximum(mean, 1)
-        rates = self.moments()[0].copy()
-        np.divide(events + exposure * mean, steps + exposure, out=rates.T, where=steps > 0)
-        return self._with(rates.reshape(self.rates.shape))
+        rates = self._rates.copy()
+        count_kernels.update_rates(statistics, prior, rates)
+        return self._with(rates)
 
     @property
     def n_parameters(self) -> int:
         return self.rates.size
 
     def take(self, states: Ints) -> Self:
-        return self._with(self.rates[states])
+        return self._with(self._rates[states])
 
     def features(self, rows: Floats) -> Floats:
         # On this scale every rate has about the same variance.
@@ -88,7 +88,7 @@ class Poisson(Emission):
         return Poisson(self.moments()[0][:, column])
 
     def moments(self) -> tuple[Floats, Floats]:
-        rates = self.rates.reshape(self.n_states, self.n_dims)
+        rates = read_only(self._rates)
         return rates, rates
 
     def cdf(self, x: Floats) -> Floats:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import GROUP, Array, Floats, Ints, log, pad_columns, read_only
 from latens.emissions import Categorical
-from latens.emissions.kernels import update_rows
+from latens.emissions.count_kernels import update_rows
 from latens.errors import DataError, ModelError, RowError
 from latens.hmm.kernels import counts, sampling
 from latens.hmm.kernels.rings import DenseMax, DenseSum, Ring, SparseMax, SparseSum

@@ -9,24 +9,30 @@ from latens.hmm.kernels.rings import SparseMax
 from latens.hmm.trellis import Job
 
 _BLOCK_ELEMENTS = 1 << 16
+_UNDERFLOW_MATTERS = 1e200
+"""How much later evidence must favour a state before underflow in its prediction shows."""
 
 
 def pairwise_marginals(job: Job, log_filtered: Floats, smoothed: Floats) -> Floats:
     """P(i at t, j at t + 1 | all data) for each step t that has a successor."""
     chain = job.chain
     pattern, n_states = chain.pattern, chain.n_states
-    log_moves = np.full((pattern.n_actions, n_states, n_states), -np.inf)
-    log_moves[pattern.actions, pattern.sources, pattern.targets] = log(chain.moves)
+    moves = np.zeros((pattern.n_actions, n_states, n_states))
+    moves[pattern.actions, pattern.sources, pattern.targets] = chain.moves
     steps = np.delete(np.arange(len(smoothed)), job.offsets[1:] - 1)
     pairs = np.empty((len(steps), n_states, n_states))
     block = max(1, _BLOCK_ELEMENTS // n_states**2)
     for first in range(0, len(steps), block):
-        t = steps[first : first + block]
-        scores = log_filtered[t, :, None] + log_moves[job.actions[t + 1] if len(job.actions) else 0]
+        t, weights = steps[first : first + block], pairs[first : first + block]
+        matrices = moves[job.actions[t + 1] if len(job.actions) else 0]
         # Each column, normalised, says where the chain came from, given where it went.
-        weights = np.exp(scores - np.maximum(scores.max(1, keepdims=True), -1e308))
-        scale = smoothed[t + 1] / np.maximum(weights.sum(1), 1)
-        pairs[first : first + block] = weights * scale[:, None, :]
+        np.multiply(np.exp(log_filtered[t, :, None]), matrices, out=weights)
+        predicted = np.einsum("tij->tj", weights)
+        if (smoothed[t + 1] > _UNDERFLOW_MATTERS * predicted).any():
+            scores = log_filtered[t, :, None] + log(matrices)
+            np.exp(scores - np.maximum(scores.max(1, keepdims=True), -1e308), out=weights)
+            predicted = np.einsum("tij->tj", weights)
+        weights *= (smoothed[t + 1] / np.where(predicted > 0, predicted, 1))[:, None, :]
     return pairs
 
 
