@@ -12,7 +12,11 @@ from latens.errors import DataError
 
 def is_frame(value: object) -> bool:
     """Whether this is a data frame or a series, without importing any library for it."""
-    return type(value).__module__.partition(".")[0] in ("pandas", "polars", "pyarrow")
+    return any(
+        kind.__name__ in ("DataFrame", "LazyFrame", "Series", "Table")
+        and kind.__module__.partition(".")[0] in ("pandas", "polars", "pyarrow")
+        for kind in type(value).__mro__
+    )
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Columns:
     def __init__(self, native: Any) -> None:
         import narwhals
 
+        if type(native).__name__ == "LazyFrame":
+            raise DataError("a LazyFrame holds no data yet; call .collect() on it")
         try:
             wrapped = narwhals.from_native(native, eager_only=True, allow_series=True)
         except (TypeError, ValueError) as error:

@@ -48,6 +48,8 @@ class Sequences(Frozen):
         parts = list(observations)
         if not parts:
             raise DataError("Sequences needs at least one sequence")
+        if np.isscalar(parts[0]) and not isinstance(parts[0], str):
+            raise DataError("Sequences takes a list of sequences; pass a single one as it is")
         vars(self)["inputs"] = {}
         # Thousands of plain arrays should cost no more than joining them.
         if set(map(type, parts)) != {np.ndarray} or parts[0].ndim not in (1, 2):
@@ -63,7 +65,9 @@ class Sequences(Frozen):
         if inputs is not None:
             vars(self)["inputs"] = self._join("inputs", inputs)
         if times is not None:
-            vars(self)["times"] = self._join("times", times)[None]
+            vars(self)["times"] = stamps = self._join("times", times)[None]
+            for row in np.setdiff1d(np.flatnonzero(stamps[1:] < stamps[:-1]) + 1, self.offsets)[:1]:
+                raise DataError(f"{self.locate(row)[2]}: time goes back; put the steps in order")
 
     @classmethod
     def from_frame(
@@ -188,15 +192,17 @@ class Sequences(Frozen):
         return {name: _concatenate(what, [part[name] for part in named]) for name in named[0]}
 
 
-def as_sequences(y: Any, inputs: Any = None) -> Sequences:
-    """Whatever a verb was given, as `Sequences`."""
+def as_sequences(y: Any, inputs: Any = None, wanted: tuple[str, ...] | None = None) -> Sequences:
+    """Whatever a verb was given, as `Sequences`, with the `wanted` columns if it names any."""
     if was_split := isinstance(y, Sequences):
         data: Sequences = y
     elif type(y) is not np.ndarray and is_frame(y):
-        data = Sequences.from_frame(y)
+        present = wanted and set(wanted) <= set(Columns(y).names)
+        data = Sequences.from_frame(y, columns=wanted if present else None)
     else:
         values = as_array("y", y)
         data = Sequences._trusted(values=values, offsets=np.array((0, len(values))), inputs={})
+    data = data.select(wanted)
     if inputs is None:
         return data
     if was_split and isinstance(inputs, list | tuple) and inputs and np.ndim(inputs[0]) != 0:

@@ -1,5 +1,7 @@
 """Small inputs of the kinds that HMM libraries get wrong. S is sticky, and L left-to-right."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from models import STICKY, agreement, sticky, two_levels
@@ -107,10 +109,11 @@ def test_constant_and_repeated_columns(y, n_states, covariance):
     assert model.viterbi(y).states.tolist() == Z.tolist()
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.float32, object])
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16, np.float32, object, Decimal])
 def test_the_dtype_changes_nothing(dtype):
     y = np.round(100 * X + 1000)
-    assert lt.fit_hmm(y.astype(dtype)).log_likelihood == lt.fit_hmm(y).log_likelihood
+    typed = list(map(Decimal, y)) if dtype is Decimal else y.astype(dtype)
+    assert lt.fit_hmm(typed).log_likelihood == lt.fit_hmm(y).log_likelihood
 
 
 def test_the_global_seed_changes_nothing():

@@ -87,6 +87,7 @@ def test_models_cannot_be_changed():
         np.array([[0], [np.nan], [3]], ">f8"),
         pd.Series([0, pd.NA, 3], dtype="Int8"),
         pd.Series([0, pd.NA, 3], dtype=object),
+        pd.Index([0, np.nan, 3]),
         pl.Series([0, None, 3]),
         pl.DataFrame({"y": [0, None, 3]}),
     ],
@@ -109,6 +110,12 @@ def test_every_form_of_symbols(y):
     assert sticky(lt.Categorical(STICKY, "ab")).log_likelihood(y) == expected
 
 
+def test_times_must_be_in_order():
+    assert lt.Sequences([[0, 1], [2]], times=[[5, 6], [0]]).times.tolist() == [5, 6, 0]
+    with pytest.raises(lt.DataError, match="sequence 0, step 2: time goes back"):
+        lt.Sequences([[0, 3, 0]], times=[[0, 2, 1]])
+
+
 def test_no_steps():
     model = sticky(NORMAL)
     assert model.log_likelihood([]) == 0
@@ -128,6 +135,8 @@ def test_interleaved_frames_come_back_in_their_own_order(library):
     decoded, smoothed = model.viterbi(data).to_frame(), model.smooth(data).to_frame()
     assert isinstance(decoded, library.DataFrame)
     assert list(decoded["state"]) == ["low", "high", "low", "high"]
+    plain = sticky(NORMAL).viterbi(data)
+    assert_allclose(model.log_joint(data, plain.to_frame()["state"]), plain.log_prob)
     assert list(smoothed.columns) == ["who", "t", "low", "high"]
     assert library is pl or smoothed.index.tolist() == [7, 5, 9, 3]
 
@@ -135,7 +144,9 @@ def test_interleaved_frames_come_back_in_their_own_order(library):
 def test_columns_are_matched_by_name():
     frame = pd.DataFrame(sticky(PAIR).sample(50, rng=0).observations, columns=["a", "b"])
     model = sticky(PAIR).fit(frame).model
-    assert model.log_likelihood(frame[["b", "a"]].assign(c=1)) == model.log_likelihood(frame.values)
+    assert model.log_likelihood(
+        frame[["b", "a"]].assign(c=pd.Timestamp(0))
+    ) == model.log_likelihood(frame.values)
     with pytest.raises(lt.DataError, match=r"lacks the columns \['b'\]"):
         model.smooth(frame[["a"]])
 

@@ -42,7 +42,7 @@ def read(tmp_path):
 
 
 def assert_is_the_clean_file(series):
-    assert (series.data.columns, series.time) == (("flow", "sky"), "date")
+    assert (series.data.columns, series.time) == (("flow", "sky"), ["date"])
     assert_array_equal(series.data.values[:, 0].astype(float), FLOWS)
     assert series.data.values[:, 1].tolist() == SKIES
 
@@ -78,6 +78,7 @@ VARIANTS = {
             "|"
         )
     },
+    "ctime": csv_text(day="%a %b %e %H:%M:%S %Y", step=-1),
     "dates with clocks": csv_text(day="%m/%d/%Y %I:%M %p", step=-1),
 }
 
@@ -142,7 +143,9 @@ def test_narrow_and_bare_files(text, expected, read):
         (CLEAN + "2021-03-01,sun\n", "row 42 has 2 cells"),
         (CLEAN + '2021-03-01,1,"sun\n' + BODY, "line 42 has a stray quotation mark"),
         (CLEAN + "Total,5000,\n", "row 42, column 'date': 'Total'"),
-        (CLEAN + BODY, "--by"),
+        (HEADER + "\n" + "\n".join(RNG.permutation(2 * BODY.splitlines())), "--by"),
+        (CLEAN + ",5000,\n", "row 42: it has no date"),
+        ("5,231\n-0,104\n", "could be one number or two"),
         ("a;b\n1,234;5\n2,345;6\n", "1234 or 1.234; give --decimal"),
         ("date,y\n01/02/2020,1\n01/01/2020,3\n02/01/2020,5\n", "--date-format"),
         ("date\n2020-01-01\n2020-01-02\n", "no column looks like an observation"),
@@ -155,6 +158,7 @@ def test_faults_are_named(text, message, read):
 
 def test_options_settle_what_is_ambiguous(read):
     assert read("a;b\n1,234;5\n2,345;6\n", decimal=",").data.values[0, 0] == 1.234
+    assert read("5,25\n-0,5\n", decimal=",").data.values.tolist() == [[5.25], [-0.5]]
     assert_is_the_clean_file(read(csv_text(gap="-999"), missing=("-999",)))
     dates = "date,y\n01/02/2020,1\n01/01/2020,3\n02/01/2020,5\n"
     assert read(dates, date_format="%d/%m/%Y").data.values.ravel().tolist() == [3, 5, 1]
@@ -176,7 +180,11 @@ def test_roles(read):
         }
     )
     series = read(frame.write_csv())
-    assert (series.by, series.time, series.data.columns) == (["patient_id"], "year", ("T", "count"))
+    assert (series.by, series.time, series.data.columns) == (
+        ["patient_id"],
+        ["year"],
+        ("T", "count"),
+    )
     assert series.left_out == {"n": "row number", "serial": "identifier", "site": "constant"}
     assert series.data.values[:, 1].tolist() == [*frame["count"][::2], *frame["count"][1::2]]
 
@@ -185,3 +193,58 @@ def test_uneven_times_are_named(read):
     notes = " ".join(read("t,y\n1,5\n2,3\n2,4\n3,9\n4,1\n9,2\n10,7\n").notes)
     assert "t repeats in 1 row" in notes
     assert "furthest after 4" in notes
+
+
+NOISE = RNG.normal(size=600).round(3)
+STAMPS = pl.datetime_range(
+    datetime.datetime(2020, 11, 20), datetime.datetime(2021, 9, 15, 12), "12h", eager=True
+)
+PARTS = {part: getattr(STAMPS.dt, part)() for part in ("year", "month", "day", "hour")}
+SECONDS = RNG.uniform(58, 62, 600).cumsum()
+CLOCKS = {
+    "parts": dict(reversed(PARTS.items())),
+    "month names": PARTS | {"month": STAMPS.dt.strftime("%b")},
+    "day of year": PARTS | {"month": "x", "day": STAMPS.dt.ordinal_day()},
+    "date and clock": {"Time": STAMPS.dt.strftime("%H:%M"), "Date": STAMPS.dt.date()},
+    "weekday": {"when": STAMPS, "wd": STAMPS.dt.strftime("%a")},
+    "unix": {"ts": (1.7e9 + SECONDS).astype(int)},
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1), RNG.permutation(600)])
+def test_time_in_many_forms(clock, order, read):
+    series = read(pl.DataFrame({**CLOCKS[clock], "y": NOISE})[order].write_csv())
+    assert series.data.values.tolist() == NOISE[:, None].tolist()
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        {"odometer": SECONDS},
+        {"elapsed_s": SECONDS},
+        {"time": np.append(np.arange(300), np.arange(300) + 0.37)},
+        {"time": np.append(np.arange(300), np.arange(240, 540))},
+        {"month": PARTS["month"], "day": PARTS["day"], "hour": PARTS["hour"]},
+        {"clock": STAMPS.dt.strftime("%H:%M")},
+    ],
+)
+def test_clocks_that_must_not_reorder_the_rows(clock, read):
+    series = read(pl.DataFrame({**clock, "y": NOISE}).write_csv())
+    assert series.data.values.tolist() == NOISE[:, None].tolist()
+
+
+@pytest.mark.parametrize(
+    ("columns", "by"),
+    [
+        ({"date": STAMPS.gather(np.arange(600) // 2), "ticker": ["A", "B"] * 300}, ["ticker"]),
+        ({"mouse": np.repeat([104, 101, 102], 200)}, ["mouse"]),
+        ({"date": STAMPS, "sensor_id": RNG.choice([4, 5], 600)}, ["sensor_id"]),
+        ({"date": STAMPS, "event_id": RNG.choice([4624, 4625], 600)}, []),
+        ({"date": STAMPS.gather(np.arange(600) // 2), "n": RNG.poisson(3, 600)}, []),
+    ],
+)
+def test_labels_of_sequences(columns, by, read):
+    series = read(pl.DataFrame({**columns, "y": NOISE}).write_csv())
+    assert series.by == by
+    assert set(series.data.columns) == {*columns, "y"} - {"date", *by}

@@ -36,8 +36,8 @@ By = Annotated[
     ),
 ]
 Time = Annotated[
-    str | None,
-    Option(metavar="NAME", help="Column that orders the rows; '' for none.", show_default="found"),
+    list[str] | None,
+    Option(metavar="A,B", help="Columns that order the rows; '' for none.", show_default="found"),
 ]
 Out = Annotated[Path | None, Option(help="CSV file to write.", show_default="standard output")]
 Actions = Annotated[

@@ -15,7 +15,8 @@ from latens.emissions import Categorical
 from latens.errors import DataError, ModelError, ModelFileError
 from latens.hmm.model import HMM, check_size
 from latens.report.summary import describe_columns
-from latens.tables.roles import Series, counted
+from latens.tables.cells import counted
+from latens.tables.roles import Series
 from latens.tables.writing import to_csv
 
 
@@ -35,7 +36,8 @@ def apply(
     with inputs.in_terms_of(source, series):
         if mode == "forecast":
             coming = _repeated_actions(model, actions, steps)
-            _write(model.forecast(data, steps, future_inputs=coming).to_frame(), out)
+            frame = model.forecast(data, steps, future_inputs=coming).to_frame()
+            _write(frame.rename({"sequence": ", ".join(series.by)}, strict=False), out)
             return
         posterior = model.filter(data) if mode == "filter" else model.smooth(data)
         states = model.viterbi(data).states if mode == "decode" else posterior.states
@@ -60,9 +62,11 @@ def _load(path: Path) -> tuple[HMM, dict[str, Any]]:
     model, fields = catalog.load_with_notes(path)
     if not isinstance(model, HMM):
         raise ModelFileError(f"{path} holds an emission, and not a whole model")
-    match fields.get("table", {}):
-        case {"by": [*by], "time": str() | None as time} if all(isinstance(n, str) for n in by):
-            return model, {"usual_by": by, "usual_time": [time] if time else []}
+    match fields.get("table"):
+        case {"by": [*by], "time": None | [*_] as time} if all(
+            isinstance(name, str) for name in (*by, *(time or ()))
+        ):
+            return model, {"usual_by": by or None, "usual_time": time}
     return model, {}
 
 

@@ -58,8 +58,10 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
     model = fit.model
     states, probs = model.viterbi(data).states, model.smooth(data).probs
     checks = check_residuals(model, data)
+    # A time that was only found is found again, as cautiously, in the next file.
+    given_time = None if source.time is None else series.time
     contents = (
-        catalog.to_text(model, table={"by": series.by, "time": series.time}),
+        catalog.to_text(model, table={"by": series.by, "time": given_time}),
         to_csv(inputs.states_table(series, model, states, probs)),
         render_report(source.path.name, series, fit, states, probs, checks),
     )

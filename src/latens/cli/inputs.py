@@ -26,11 +26,11 @@ class Source:
     dialect: Dialect
     columns: list[str] | None
     by: list[str] | None
-    time: str | None
+    time: list[str] | None
 
     def read(self, **roles: Any) -> Series:
-        time = None if self.time is None else [self.time] if self.time else []
-        return read_series(self.path, self.dialect, Request(self.columns, self.by, time, **roles))
+        request = Request(self.columns, self.by, self.time, **roles)
+        return read_series(self.path, self.dialect, request)
 
 
 def refuse_to_overwrite(targets: Iterable[Path], *sources: Path) -> None:

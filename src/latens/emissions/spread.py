@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats
+from latens.emissions.kernels import LARGEST
+from latens.errors import DataError
 
 _STRETCHES, _STRETCH_ROWS = 128, 8
 _MOST_SPIKES = 4
@@ -81,6 +83,8 @@ def _column_scales(column: Floats, strength: float) -> tuple[float, float, _Repe
     if len(moves) == 0:
         # A constant has no scale of its own. Any variance will do, if all states share it.
         return 0.0, max(1.0, 1e-8 * abs(values[0])) if len(values) else 1.0, []
+    if moves[-1] < 1 / LARGEST:
+        raise DataError(f"a column varies by only {moves[-1]:g}, too little to square; rescale it")
     values.sort()
     deviations = values - values.sum() / len(values)
     overall = float(deviations.dot(deviations) / len(values)) ** 0.5

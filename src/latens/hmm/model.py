@@ -10,6 +10,7 @@ from latens import checks
 from latens.arrays import Array, Floats, Ints, Seed, log, read_only
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
+from latens.frames import is_frame
 from latens.hmm import em, posterior, tasks
 from latens.hmm.chain import Chain, read_actions
 from latens.hmm.passes import Outcome, Totals, run
@@ -125,13 +126,15 @@ class HMM(checks.Frozen):
         return _step_scores(self._prepare(y, inputs)[1])
 
     def log_joint(self, y: Any, states: ArrayLike, inputs: Any = None) -> float:
-        """log p(y, states) for a path of state indices (T,)."""
-        _, job = self._prepare(y, inputs)
+        """log p(y, states) for a path of state indices: (T,), or a column of the data's frame."""
+        data, job = self._prepare(y, inputs)
         path = np.asarray(states)
         if path.shape != (len(job.rows),) or not np.isin(path, np.arange(self.n_states)).all():
             raise DataError(
                 f"states must be {len(job.rows)} indices, each from 0 to {self.n_states - 1}"
             )
+        if is_frame(states) and data.origin.rows is not None:
+            path = path[data.origin.rows]
         path, firsts = path.astype(np.int64), job.offsets[:-1]
         later = np.delete(np.arange(len(path)), firsts)
         actions = job.actions[later] if len(job.actions) else 0
@@ -179,7 +182,7 @@ class HMM(checks.Frozen):
         more rows of `inputs`.
         """
         steps = checks.whole_number("steps", steps, 1)
-        data = as_sequences(y)
+        data = as_sequences(y, None, self.columns)
         check_size("this forecast", len(data) * steps * self.n_states)
         if self.actions is not None and future_inputs is None:
             inputs, future_inputs = _split_off_future(data, inputs, steps)
@@ -267,7 +270,7 @@ class HMM(checks.Frozen):
         return f"HMM({self.emission!r})"
 
     def _prepare(self, y: Any, inputs: Any) -> tuple[Sequences, Job]:
-        data = as_sequences(y, inputs).select(self.columns)
+        data = as_sequences(y, inputs, self.columns)
         try:
             rows = self.emission.encode(data.values)
             actions = read_actions(data, self.actions, self.action)

@@ -139,8 +139,8 @@ class Forecast:
 
     def quantile(self, q: float) -> Floats:
         """The observation's `q` quantile, (steps, D); NaN in categorical columns."""
-        if not 0 < q < 1:
-            raise ModelError(f"q must lie between 0 and 1, not {q!r}")
+        if not (isinstance(q, float) and 0 < q < 1):
+            raise ModelError(f"q must be one number between 0 and 1, not {q!r}")
         emission = self.model.emission
         columns = [emission.marginal(d) for d in range(emission.n_dims)]
         return np.column_stack([_mixture_quantile(column, self.probs, q) for column in columns])

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -201,7 +202,7 @@ def _are_measurements(values: list[Any]) -> bool:
     numerals = [value for value in sample if isinstance(value, str) and _NUMERAL.fullmatch(value)]
     if all(map(str.isdigit, numerals)) and len(set(numerals)) <= _MOST_CODES:
         numerals = []
-    n_numbers = sum(isinstance(value, int | float | np.number) for value in sample)
+    n_numbers = sum(isinstance(value, Number) for value in sample)
     return 2 * (n_numbers + len(numerals)) > len(sample)
 
 
@@ -226,6 +227,11 @@ def _options(name: str, column: Array, asked: str) -> tuple[str, ...]:
     if asked == CATEGORICAL or column.dtype == object:
         if len(distinct) > MOST_SYMBOLS:
             raise DataError(f"{name} has {len(distinct):,} symbols; the limit is {MOST_SYMBOLS:,}")
+        if asked == "auto" and len(distinct) > max(20, len(column) / 2):
+            raise DataError(
+                f"{name!r} has {len(distinct):,} different values in {len(column):,} steps, as "
+                "dates and identifiers do; leave it out, or ask for a categorical emission"
+            )
         return (CATEGORICAL,)
     if asked != "auto":
         return (asked,)

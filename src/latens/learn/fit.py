@@ -66,6 +66,8 @@ def fit_hmm(
     restarts = checks.whole_number("restarts", restarts, 1)
     max_iter = checks.whole_number("max_iter", max_iter, 1)
     tol, prior = checks.non_negative("tol", tol), checks.non_negative("prior", prior)
+    if executor is not None and not isinstance(executor, Executor):
+        raise ModelError(f"executor must be a concurrent.futures executor, not {executor!r}")
     data = as_sequences(y, inputs)
     _check_shape(data, size or 1)
 
@@ -106,11 +108,14 @@ def _check_shape(data: Sequences, n_states: int) -> None:
         raise DataError("y has no steps to learn from")
     if data.n_steps < n_states:
         raise DataError(f"y has {data.n_steps} steps, too few for {n_states} states")
-    if data.values[0:1].size > MOST_COLUMNS:
+    n_columns = data.values[0:1].size
+    if n_columns > max(20, 5 * data.n_steps):
         raise DataError(
-            f"y has shape {data.values.shape}, and the limit is {MOST_COLUMNS} columns; "
-            "time is axis 0"
+            f"y has {data.n_steps} steps of {n_columns} columns; time is axis 0, and several "
+            "sequences go in Sequences"
         )
+    if n_columns > MOST_COLUMNS:
+        raise DataError(f"y has {n_columns:,} columns; the limit is {MOST_COLUMNS:,}")
 
 
 def _actions_in(data: Sequences) -> tuple[Form, str]:

@@ -10,7 +10,8 @@ from latens.hmm.results import Fit, best_of_each_size
 from latens.plotting import state_colour
 from latens.report import chart, panels, summary
 from latens.sequences import Sequences
-from latens.tables.roles import Series, counted
+from latens.tables.cells import counted
+from latens.tables.roles import Series
 
 _MOST_STATES_SHOWN = 32
 _MOST_ACTIONS_SHOWN = 12

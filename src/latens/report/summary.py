@@ -9,7 +9,8 @@ from latens.emissions import Categorical, Emission, Poisson
 from latens.hmm.model import HMM
 from latens.hmm.results import Fit
 from latens.sequences import Sequences
-from latens.tables.roles import Series, counted
+from latens.tables.cells import counted
+from latens.tables.roles import Series
 
 MOST_COLUMNS_SHOWN = 8
 
@@ -32,7 +33,7 @@ def describe_columns(file_name: str, series: Series) -> list[str]:
         size += f" in {counted(len(data), 'sequence')}, by {', '.join(series.by)}"
     lines = [f"{size}.", f"Used: {', '.join(data.columns or ())}."]
     keys = dict.fromkeys(series.by, "identifies sequences")
-    keys |= {series.time: "time"} if series.time else {}
+    keys |= dict.fromkeys(series.time, "time")
     if left_out := keys | series.left_out:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")
     if gaps := int(((data.values != data.values) | np.equal(data.values, None)).sum()):  # type: ignore[call-overload]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -39,9 +40,13 @@ _MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%B %Y", "%B-%Y", "%B-%y", "%YM%m")
 _LIKE_TIME = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}-\d\d-\d\dT|\d{1,2}:\d\d|\d{4}[-/M]\d\d?$|\d\d?/\d{4}$"
     r"|\d{4}[- ]?Q[1-4]$|Q[1-4][- ]?\d{4}$"
-    r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]\d",
+    r"|([a-z]{3,9},? )?(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]+\d",
     re.IGNORECASE,
 )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def is_blank(cell: str) -> bool:
@@ -71,6 +76,19 @@ class Column:
     """Numbers, or times in seconds; NaN for gaps."""
     fault: tuple[int, str] | None = None
     """A row and what is wrong there. It matters only if the column is used."""
+
+    @cached_property
+    def n_distinct(self) -> int:
+        return self.text.drop_nulls().n_unique()
+
+    @cached_property
+    def is_whole(self) -> bool:
+        numbers = self.numbers
+        return (
+            self.kind == "number"
+            and numbers is not None
+            and not (np.floor(numbers) < numbers).any()
+        )
 
 
 def interpret(
@@ -164,6 +182,8 @@ class _Numerals:
             return Column(name, "text", text)
         for row in (numbers.is_null() & cells.is_not_null()).arg_true()[:1]:
             problem = f"{cells[row]!r} is not a number; mend it, or make it a gap with --missing"
+            if cells.n_unique() <= 20:
+                problem += f", or read the column as symbols with --emission {name}=categorical"
             return Column(name, "number", text, values, (row, problem))
         if mark is None:
             for row in (self.read["."] != self.read[","]).arg_true()[:1]:
@@ -226,6 +246,7 @@ def _plain_times(text: pl.Series, example: str) -> tuple[pl.Series, list[str]]:
         year = text.str.replace(r"(?i)Q[1-4]", " ").str.extract(r"(\d{4})")
         return year + "-" + months.cast(pl.String) + "-1", ["%Y-%m-%d"]
     cells = text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(Z|UTC)$", "+00:00")
+    cells = cells.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
     if re.match(r"\d{1,2}:\d\d", example):
         cells, formats = "1970-01-01 " + cells, [f"%Y-%m-%d {clock}" for clock in _CLOCKS]
     elif ":" in example:
@@ -234,6 +255,7 @@ def _plain_times(text: pl.Series, example: str) -> tuple[pl.Series, list[str]]:
             cells.str.contains(":"), cells + (" 0:00" + ":00" * (example.count(":") > 1))
         )
         formats = [f"{day} {clock}" for day in _DAYS for clock in _CLOCKS]
+        formats.append("%B %d %H:%M:%S %Y")
     elif len(re.findall(r"\d+|[A-Za-z]{3,}", example)) == 2:
         cells, formats = cells + " 1", [f"{month} %d" for month in _MONTHS]
     else:

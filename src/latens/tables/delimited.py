@@ -21,13 +21,15 @@ _END = "\0"
 """Marks the end of each row, since polars does not say how many cells a row had."""
 
 
-def read_grid(content: bytes, encoding: str, separator: str | None) -> tuple[pl.DataFrame, str]:
+def read_grid(
+    content: bytes, encoding: str, separator: str | None, decimal: str | None
+) -> tuple[pl.DataFrame, str]:
     """All cells as text, and the separator."""
     text = _decode(content, encoding)
     if not text.strip():
         raise DataError("it is empty")
     if separator is None:
-        separator = _separator_of(text)
+        separator = _separator_of(text, decimal)
     elif len(separator.encode()) != 1 or separator in '"\r\n':
         raise DataError(f"--separator must be one plain character, or 'tab', not {separator!r}")
     return _split(_tidied(text, separator), separator), separator
@@ -67,20 +69,30 @@ def _usual_width(rows: list[list[str]]) -> int:
     return Counter(widths[len(widths) // 2 :]).most_common(1)[0][0]
 
 
-def _separator_of(text: str) -> str:
+def _separator_of(text: str, decimal: str | None) -> str:
     """The first that splits most rows. A comma may be a decimal mark, so it comes late."""
     for separator in _SEPARATORS:
         rows = [row for row in _top(text, separator) if row]
         if _usual_width(rows) == 1:
             continue
-        numbers = [_ONE_NUMBER.fullmatch(",".join(row)) for row in rows[1:] if len(row) > 1]
-        has_one_name = len(rows[0]) == 1 or not is_word(rows[0][0])
-        if separator == "," and all(numbers) and has_one_name and min(map(len, rows)) == 1:
-            # One column of numbers with decimal commas.
+        if separator == "," and _is_one_column(rows, decimal):
             break
         if separator != " " or all(map(_ONE_NUMBER.fullmatch, rows[-1])):
             return separator
     return "\t"
+
+
+def _is_one_column(rows: list[list[str]], decimal: str | None) -> bool:
+    """Whether rows split at commas are really single numbers with decimal commas."""
+    is_number = [bool(_ONE_NUMBER.fullmatch(",".join(row))) for row in rows]
+    if not all(own or len(row) == 1 for own, row in zip(is_number, rows, strict=True)):
+        return False
+    if decimal is None and min(map(len, rows)) == 2 and not any("." in row[0] for row in rows):
+        raise DataError(
+            f"{','.join(rows[-1])!r} could be one number or two, and there is no header; "
+            "give --decimal , or --separator ,"
+        )
+    return decimal == "," or min(map(len, rows)) == 1
 
 
 def _split(text: str, separator: str) -> pl.DataFrame:

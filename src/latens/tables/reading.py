@@ -49,7 +49,7 @@ def read_table(path: Path, dialect: Dialect) -> Table:
         if suffix in _WORKBOOKS:
             grid, notes = _from_workbook(content, dialect.sheet)
             return _with_header(grid, dialect, None, notes)
-        grid, separator = read_grid(content, dialect.encoding, dialect.separator)
+        grid, separator = read_grid(content, dialect.encoding, dialect.separator, dialect.decimal)
         return _with_header(grid, dialect, separator, [])
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error) as error:
         raise DataError(f"cannot read it as a table: {str(error).splitlines()[0]}") from None

@@ -1,7 +1,6 @@
 """What each column is for: to observe, to order the rows, to tell sequences apart, or nothing."""
 
 import difflib
-import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -11,24 +10,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from latens.arrays import Array, Floats, Ints
-from latens.errors import DataError
+from latens.arrays import Array, Ints
+from latens.errors import DataError, RowError
 from latens.frames import Origin
 from latens.sequences import Sequences, stack_columns
 from latens.tables.cells import Column, interpret
+from latens.tables.meaning import Meaning, meaning_of
 from latens.tables.reading import Dialect, Table, read_table
+from latens.tables.timing import Clock, find_time
 
-_TIME_NAME = re.compile(
-    r"(t|time|timestamp|datetime|date|year|yr|quarter|month|week|day|hour|minute|second|"
-    r"seconds|step|tstep|frame|epoch|tick)( (id|s|ms|us|ns|sec|min|h|utc|stamp|step))?"
-)
-_CALENDAR_NAME = re.compile(r"year|quarter|month|week|weekday|day|hour|minute")
-_INDEX_NAME = re.compile(r"unnamed \d+|index|idx|row|rownames|row (id|no|number)|level \d+")
-_GROUP_NAME = re.compile(
-    r"(.* )?id|id .*|subject|participant|patient|animal|individual|block|session|trial|run|"
-    r"episode|sequence|seq|series|recording"
-)
-_MOST_WORDS = 200
+_NOT_WORTH_KEEPING = (Meaning.OBSERVATION, Meaning.EMPTY, Meaning.CONSTANT, Meaning.SAVED_INDEX)
 
 
 @dataclass(frozen=True)
@@ -46,7 +37,7 @@ class Request:
     """For each observed column, a model's symbols."""
     known_actions: Collection[object] | None = None
     usual_by: Sequence[str] | None = None
-    """The columns that had this role in another file, and keep it if they are here."""
+    """The columns that were given this role for another file, and keep it if they are here."""
     usual_time: Sequence[str] | None = None
 
 
@@ -56,7 +47,7 @@ class Series:
 
     data: Sequences
     by: list[str]
-    time: str | None
+    time: list[str]
     time_labels: list[str] | None
     """The time of each step, as it was written."""
     row_numbers: Ints
@@ -71,17 +62,13 @@ def read_series(path: Path, dialect: Dialect, request: Request) -> Series:
         table = read_table(path, dialect)
         options = (dialect.decimal, dialect.date_format, dialect.missing)
         return _Roles(table, interpret(table.cells, table.separator, *options), request).series()
+    except RowError as error:
+        column = "" if error.column is None else f", column {table.cells.columns[error.column]!r}"
+        raise DataError(
+            f"{path}: row {table.row_numbers[error.row]}{column}: {error.problem}"
+        ) from None
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _words(name: str) -> str:
-    """A name as lower-case words, however they were joined."""
-    return " ".join(re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
 
 
 class _Roles:
@@ -90,75 +77,41 @@ class _Roles:
         observed = self._names(request.columns)
         spare = columns.keys() - set(observed or ())
         by, time = (
-            self._names(usual if asked is None and usual and set(usual) <= spare else asked)
+            self._names(usual if asked is None and _are_among(usual, spare) else asked)
             for asked, usual in ((request.by, request.usual_by), (request.time, request.usual_time))
         )
-        self.request = request = replace(request, columns=observed, by=by, time=time)
-        actions = self._names([request.action] if request.action else []) or []
-        given = [*(request.columns or ()), *(request.by or ()), *(request.time or ()), *actions]
+        self.request = replace(request, columns=observed, by=by, time=time)
+        self.actions = self._names([request.action] if request.action else []) or []
+        given = [*(observed or ()), *(by or ()), *(time or ()), *self.actions]
         for name in given:
             if given.count(name) > 1:
                 raise DataError(f"the column {name!r} is named twice; it can have one role")
-        self.reasons = {name: self._reason(c) for name, c in columns.items() if name not in given}
+        self.meanings = {
+            name: Meaning.OBSERVATION
+            if name in request.as_symbols
+            else meaning_of(column, len(columns) == 1, name in table.saved_index)
+            for name, column in columns.items()
+            if name not in given
+        }
 
     def _names(self, asked: Sequence[str] | None) -> list[str] | None:
         """Column names, each given alone or in a list with commas."""
         if asked is None:
             return None
-        lists = [[item] if item in self.columns else item.split(",") for item in asked]
-        names = [
-            name if name in self.columns else name.strip() for items in lists for name in items
-        ]
-        for name in filter(None, names):
+        listed = chain(*([item] if item in self.columns else item.split(",") for item in asked))
+        names = [name if name in self.columns else name.strip() for name in listed if name.strip()]
+        for name in names:
             if name not in self.columns:
                 close = difflib.get_close_matches(name, self.columns, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"it has {list(self.columns)}"
                 raise DataError(f"it has no column {name!r}; {hint}")
-        return list(filter(None, names))
+        return names
 
-    def _reason(self, column: Column) -> str | None:
-        """Why a column is no observation, if it is none."""
-        name, n_rows = _words(column.name), len(column.text)
-        distinct = column.text.drop_nulls().n_unique()
-        if column.kind == "empty":
-            return "empty"
-        if column.kind == "time":
-            return "time"
-        if len(self.columns) == 1:
-            return None
-        if distinct == 1:
-            return "constant"
-        if column.name in self.table.saved_index:
-            return "row number"
-        if _INDEX_NAME.fullmatch(name) and _is_whole(column) and distinct == n_rows:
-            return "row number"
-        if column.kind == "number":
-            assert column.numbers is not None
-            steps = np.diff(column.numbers[~np.isnan(column.numbers)])
-            is_ordered = max((steps > 0).sum(), (steps < 0).sum()) > 0.8 * (steps != 0).sum()
-            is_grid = distinct > 0.9 * n_rows and _is_even(np.diff(np.unique(column.numbers)))
-            if _TIME_NAME.fullmatch(name) and (is_ordered or is_grid or name == "year"):
-                return "time"
-            if _CALENDAR_NAME.fullmatch(name) and _is_whole(column):
-                return "calendar"
-            if (n_rows > 4 and _is_even(steps)) or (n_rows > 20 and is_grid and _is_whole(column)):
-                return "row number"
-        is_label = column.kind == "text" or _is_whole(column)
-        if is_label and _GROUP_NAME.fullmatch(name):
-            return "sequence" if 3 * distinct <= n_rows else "identifier"
-        if column.kind == "text" and column.name not in self.request.as_symbols:
-            if distinct > min(_MOST_WORDS, max(n_rows / 2, 2)):
-                return "identifier"
-            # Each value fills one stretch, and never returns.
-            if column.text.rle().len() == distinct and 10 * distinct <= n_rows:
-                return "sequence"
-        return None
+    def _meant_as(self, meaning: Meaning) -> list[str]:
+        return [name for name, own in self.meanings.items() if own is meaning]
 
-    def _with_reason(self, reason: str | None) -> list[str]:
-        return [name for name, own in self.reasons.items() if own == reason]
-
-    def _fail(self, name: str, row: int, problem: str) -> DataError:
-        return DataError(f"row {self.table.row_numbers[row]}, column {name!r}: {problem}")
+    def _fail(self, name: str, row: int, problem: str) -> RowError:
+        return RowError(problem, row, list(self.columns).index(name))
 
     def _checked(self, name: str) -> Column:
         if (fault := self.columns[name].fault) is not None:
@@ -167,52 +120,58 @@ class _Roles:
 
     def series(self) -> Series:
         request = self.request
-        observed = list(request.columns or self._with_reason(None))
+        time = list(
+            find_time(self.columns, self.meanings) if request.time is None else request.time
+        )
+        clock = Clock.of([self._checked(name) for name in time]) if time else None
+        by = list(self._find_labels(clock) if request.by is None else request.by)
+        observed = list(
+            request.columns or (n for n in self._meant_as(Meaning.OBSERVATION) if n not in by)
+        )
         if not observed:
-            listed = ", ".join(f"{name} ({reason})" for name, reason in self.reasons.items())
+            listed = ", ".join(f"{name} ({meaning})" for name, meaning in self.meanings.items())
             raise DataError(
                 f"no column looks like an observation: {listed}; name one with --columns"
             )
-        times = self._with_reason("time") if request.time is None else request.time
-        time = max(times, key=self._rank_as_time, default=None)
-        by = list(self._find_groups() if request.by is None else request.by)
         owner, names = self._owners(by)
-        if time and request.time is None and not self._can_order(time, owner):
-            time = None
-        rows = self._order(time, owner) if time else np.argsort(owner, kind="stable")
+        rows = np.argsort(owner, kind="stable")
+        if clock:
+            rows = clock.order(owner, request.time is not None, self.notes)
 
         known = chain(request.known_symbols, repeat(None))
-        values = stack_columns(list(map(self._values, observed, known)))
-        actions = [request.action] if request.action else []
-        keys = [*by, time] if time else by
+        unused = {
+            n: meaning for n, meaning in self.meanings.items() if n not in observed + by + time
+        }
+        keys = by + time + [n for n, meaning in unused.items() if meaning not in _NOT_WORTH_KEEPING]
         data = Sequences._trusted(
-            values=values[rows],
+            values=stack_columns(list(map(self._values, observed, known)))[rows],
             offsets=np.append(0, np.bincount(owner).cumsum()),
-            inputs={name: self._values(name, request.known_actions)[rows] for name in actions},
+            inputs={name: self._values(name, request.known_actions)[rows] for name in self.actions},
             names=names,
             columns=tuple(observed),
             origin=Origin(keys={name: self.columns[name].text for name in keys}, rows=rows),
         )
-        left_out = {
-            name: {None: "not asked for", "sequence": "identifier"}.get(reason) or str(reason)
-            for name, reason in self.reasons.items()
-            if name not in observed + keys
-        }
-        labels = self.columns[time].text.gather(rows).fill_null("").to_list() if time else None
+        labels = clock.text.gather(rows).fill_null("").to_list() if clock else None
+        left_out = {name: meaning.value for name, meaning in unused.items()}
         return Series(data, by, time, labels, self.table.row_numbers[rows], left_out, self.notes)
 
-    def _rank_as_time(self, name: str) -> tuple[bool, bool, int]:
-        """Dates before plain numbers, and both before times of day; then the finest."""
-        column = self.columns[name]
-        is_clock = column.kind == "time" and bool(re.match(r"\d\d?:", column.text.drop_nulls()[0]))
-        return not is_clock, column.kind == "time", column.text.n_unique()
-
-    def _find_groups(self) -> list[str]:
-        groups = self._with_reason("sequence")
+    def _find_labels(self, clock: Clock | None) -> list[str]:
+        labels = self._meant_as(Meaning.LABEL)
         # A label that would leave nothing but scraps is no sequence's.
-        while groups and 3 * len(self._owners(groups)[1] or ()) > len(self.table.cells):
-            groups.remove(max(groups, key=lambda name: self.columns[name].text.n_unique()))
-        return groups
+        while labels and 3 * len(self._owners(labels)[1] or ()) > len(self.table.cells):
+            labels.remove(max(labels, key=lambda name: self.columns[name].n_distinct))
+        if labels or clock is None:
+            return labels
+        # In a panel each time comes once for each series, and their label tells those rows apart.
+        candidates = self._meant_as(Meaning.OBSERVATION)
+        most_at_once = np.unique(clock.numbers, return_counts=True)[1].max()
+        for name in candidates if self.request.columns or len(candidates) > 1 else ():
+            column = self.columns[name]
+            if (column.kind == "text" or column.is_whole) and column.n_distinct < 2 * most_at_once:
+                pairs = pl.DataFrame({"label": column.text, "time": clock.numbers})
+                if pairs.is_unique().all():
+                    return [name]
+        return []
 
     def _owners(self, by: list[str]) -> tuple[Ints, tuple[str, ...] | None]:
         if not by:
@@ -226,58 +185,6 @@ class _Roles:
         names = labels.to_series().unique(maintain_order=True)
         owner = labels.to_series().cast(pl.Enum(names)).to_physical()
         return owner.to_numpy().astype(np.int64), tuple(names)
-
-    def _steps(self, time: str, owner: Ints, rows: Ints) -> Floats:
-        """The changes of time between neighbours in a sequence, taking the rows in this order."""
-        column = self._checked(time)
-        if column.numbers is None:
-            raise DataError(
-                f"the column {time!r} holds neither numbers nor times; see --date-format"
-            )
-        return np.where(np.diff(owner[rows]) == 0, np.diff(column.numbers[rows]), np.nan)
-
-    def _can_order(self, time: str, owner: Ints) -> bool:
-        """A time of day wraps round, and so says nothing of the order."""
-        steps = self._steps(time, owner, np.argsort(owner, kind="stable"))
-        return self._rank_as_time(time)[0] or not (steps < 0).any()
-
-    def _order(self, time: str, owner: Ints) -> Ints:
-        rows = np.argsort(owner, kind="stable")
-        steps, numbers = self._steps(time, owner, rows), self.columns[time].numbers
-        assert numbers is not None
-        if (steps < 0).any():
-            for row in np.flatnonzero(np.isnan(numbers))[:1].tolist():
-                raise self._fail(time, row, "it is empty, and the rows need sorting by time")
-            is_reversed = not (steps > 0).any()
-            place = np.arange(len(rows)) * (-1 if is_reversed else 1)
-            first_back = rows[1 + np.argmax(steps < 0)]
-            rows = np.lexsort([place, numbers, owner])
-            steps = self._steps(time, owner, rows)
-            if not is_reversed and (steps == 0).mean() > 0.1:
-                raise self._fail(
-                    time,
-                    first_back,
-                    "time goes back to values that it had before; name the column that tells "
-                    "the sequences apart with --by, or keep the file's order with --time ''",
-                )
-            self.notes.append(f"The rows were not in order of {time}, and were sorted by it.")
-        self._note_uneven(time, steps, rows)
-        return rows
-
-    def _note_uneven(self, time: str, steps: Floats, rows: Ints) -> None:
-        text = self.columns[time].text
-        if repeats := int((steps == 0).sum()):
-            first = text[int(rows[np.argmax(steps == 0)])]
-            self.notes.append(
-                f"{time} repeats in {counted(repeats, 'row')}, first at {first}; "
-                "each row is one step."
-            )
-        if (steps > 0).any() and (gaps := int((steps > 1.5 * np.median(steps[steps > 0])).sum())):
-            longest = text[int(rows[np.nanargmax(steps)])]
-            self.notes.append(
-                f"{time} skips ahead in {counted(gaps, 'place')}, furthest after {longest}; "
-                "each row is one step. To mark missing steps, add rows with a time and no values."
-            )
 
     def _values(self, name: str, symbols: Collection[object] | None) -> Array:
         column, request = self.columns[name], self.request
@@ -318,12 +225,5 @@ class _Roles:
         return values
 
 
-def _is_whole(column: Column) -> bool:
-    numbers = column.numbers
-    return numbers is not None and not (np.floor(numbers) < numbers).any()
-
-
-def _is_even(steps: Floats) -> bool:
-    """Whether nearly all steps are the same, as a counter's are."""
-    usual = np.median(steps) if len(steps) else 0
-    return bool(usual != 0 and (abs(steps - usual) <= 1e-6 * abs(usual)).mean() >= 0.9)
+def _are_among(names: Sequence[str] | None, available: Collection[str]) -> bool:
+    return names is not None and all(name in available for name in names)
