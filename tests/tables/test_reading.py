@@ -159,12 +159,13 @@ def test_faults_are_named(text, message, read):
 def test_options_settle_what_is_ambiguous(read):
     assert read("a;b\n1,234;5\n2,345;6\n", decimal=",").data.values[0, 0] == 1.234
     assert read("5,25\n-0,5\n", decimal=",").data.values.tolist() == [[5.25], [-0.5]]
-    assert_is_the_clean_file(read(csv_text(gap="-999"), missing=("-999",)))
+    assert_is_the_clean_file(read(csv_text(gap="-999.0"), missing=("-999",)))
     dates = "date,y\n01/02/2020,1\n01/01/2020,3\n02/01/2020,5\n"
     assert read(dates, date_format="%d/%m/%Y").data.values.ravel().tolist() == [3, 5, 1]
     assert read(CLEAN + BODY, Request(time=[])).data.n_steps == 80
     with pytest.raises(DataError, match="did you mean 'flow'"):
-        read(CLEAN, Request(columns=["Flow"]))
+        read(CLEAN, Request(columns=["flwo"]))
+    assert read(CLEAN, Request(columns=["Sky, FLOW"])).data.columns == ("sky", "flow")
 
 
 def test_roles(read):

@@ -101,7 +101,8 @@ def interpret(
     if decimal not in (None, ".", ","):
         raise DataError(f"--decimal must be '.' or ',', not {decimal!r}")
     texts = {c.name: _without(c, _MISSING, missing) for c in cells if c.dtype == pl.String}
-    numerals = {name: _Numerals(text) for name, text in texts.items()}
+    times = {name: _as_times(text, date_format) for name, text in texts.items()}
+    numerals = {name: _Numerals(text) for name, text in texts.items() if times[name] is None}
     # A column that does not show its decimal mark has the one that the other columns show.
     marks = {own.mark for own in numerals.values() if own.mark}
     usual = marks.pop() if len(marks) == 1 else None
@@ -110,7 +111,7 @@ def interpret(
         name = series.name
         if name not in texts:
             columns[name] = _typed(series, missing)
-        elif (column := _as_times(texts[name], date_format)) is not None:
+        elif (column := times[name]) is not None:
             columns[name] = column
         else:
             mark = decimal or numerals[name].mark or usual
@@ -119,8 +120,15 @@ def interpret(
 
 
 def _without(text: pl.Series, words: tuple[str, ...], exact: tuple[str, ...] = ()) -> pl.Series:
-    is_gap = text.str.to_lowercase().is_in(words) | text.is_in(exact)
-    return text.set(is_gap.fill_null(False), None)
+    """With nulls for these words, and for the user's own, however a number among them is spelt."""
+    numbers = text.cast(pl.Float64, strict=False).fill_nan(None)
+    # Most cells of a large file are plain numbers, which are no words.
+    others = (numbers.is_null() & text.is_not_null()).arg_true()
+    gaps = others.filter(text.gather(others).str.to_lowercase().is_in(words))
+    if exact:
+        sentinels = pl.Series(exact).cast(pl.Float64, strict=False).drop_nulls().to_list()
+        gaps.append((text.is_in(exact) | numbers.is_in(sentinels)).arg_true())
+    return text.clone().scatter(gaps, None) if len(gaps) else text
 
 
 def _typed(series: pl.Series, missing: tuple[str, ...]) -> Column:
@@ -157,8 +165,17 @@ class _Numerals:
         self.read = {".": plain}
         if plain.null_count() > cells.null_count():
             cells = cells.str.replace("\u2212", "-").str.replace(_UNIT, "${1}")
-            self.read["."] = plain.fill_null(self._parse(cells, "."))
-        self.read[","] = self._parse(cells, ",")
+            self.read = {
+                ".": plain.fill_null(self._parse(cells, ".")),
+                ",": self._parse(cells, ","),
+            }
+        elif not cells.str.contains(".", literal=True).any():
+            self.read[","] = plain
+        elif self._parse(cells.head(100), ",").count() < plain.head(100).count():
+            # The first cells settle it, which spares a large file the slow reading.
+            self.read[","] = plain.clear(len(plain))
+        else:
+            self.read[","] = self._parse(cells, ",")
         counts = {mark: numbers.count() for mark, numbers in self.read.items()}
         self.mark = None
         if counts["."] != counts[","] and 2 * max(counts.values()) > cells.count():

@@ -99,13 +99,15 @@ class _Roles:
         if asked is None:
             return None
         listed = chain(*([item] if item in self.columns else item.split(",") for item in asked))
-        names = [name if name in self.columns else name.strip() for name in listed if name.strip()]
-        for name in names:
-            if name not in self.columns:
-                close = difflib.get_close_matches(name, self.columns, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"it has {list(self.columns)}"
-                raise DataError(f"it has no column {name!r}; {hint}")
-        return names
+        return [self._find(name) for name in listed if name.strip()]
+
+    def _find(self, name: str) -> str:
+        alike = [own for own in self.columns if own.casefold() == name.strip().casefold()]
+        if name in self.columns or len(alike) == 1:
+            return name if name in self.columns else alike[0]
+        close = difflib.get_close_matches(name, self.columns, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"it has {list(self.columns)}"
+        raise DataError(f"it has no column {name!r}; {hint}")
 
     def _meant_as(self, meaning: Meaning) -> list[str]:
         return [name for name, own in self.meanings.items() if own is meaning]
@@ -143,10 +145,11 @@ class _Roles:
             n: meaning for n, meaning in self.meanings.items() if n not in observed + by + time
         }
         keys = by + time + [n for n, meaning in unused.items() if meaning not in _NOT_WORTH_KEEPING]
+        actions = [self._values(name, request.known_actions) for name in self.actions]
         data = Sequences._trusted(
             values=stack_columns(list(map(self._values, observed, known)))[rows],
             offsets=np.append(0, np.bincount(owner).cumsum()),
-            inputs={name: self._values(name, request.known_actions)[rows] for name in self.actions},
+            inputs={request.action: actions[0][rows]} if actions else {},
             names=names,
             columns=tuple(observed),
             origin=Origin(keys={name: self.columns[name].text for name in keys}, rows=rows),
