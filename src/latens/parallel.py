@@ -98,6 +98,9 @@ def scratch(purpose: str, *shapes: tuple[int, ...]) -> list[Floats]:
     line = _CACHE_LINE // 8
     *starts, size = 0, *accumulate(-(-math.prod(shape) // line) * line for shape in shapes)
     if len(memory) < size:
+        # Let go of the smaller block first, so that the two never add up.
+        _state.scratch.pop(purpose, None)
+        del arrays, memory
         raw = np.empty(size + line)
         memory = raw[-raw.ctypes.data % _CACHE_LINE // 8 :]
     arrays = [

@@ -70,10 +70,10 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
 
     terminal.say(*describe_fit(fit))
     terminal.show_table(*states_summary(model, data, states))
-    if smooth := [check.name for check in checks if check.is_autocorrelated]:
+    if smooth := [check.name for check in checks if check.is_smooth]:
         terminal.say(
-            f"The states do not explain how {', '.join(smooth)} moves from step to step, and may "
-            "only be cutting a smooth change into levels; see the report's residual checks."
+            f"Some states may be only levels of a smooth change in {', '.join(smooth)}; see the "
+            "report's residual checks."
         )
     if source.columns is None and len(observed) > 1:
         terminal.say("If some columns are settings or labels, name the others with --columns.")

@@ -4,11 +4,18 @@ import math
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from latens.emissions.base import Statistics, add_statistics
+from latens.hmm.batches import Batch, is_small, whole_sequences
+from latens.hmm.kernels.counts import STRIP_ROWS
+from latens.hmm.kernels.fused import expect_densely
 from latens.hmm.passes import run
 from latens.hmm.tasks import Expect, Score
 from latens.hmm.trellis import Job
+from latens.parallel import scratch
 from latens.progress import Progress
+from latens.simd import TILE
 
 PRIOR = 0.01
 """The default weight of the prior, in observations."""
@@ -30,9 +37,40 @@ class Climb:
         self.last_gain, self._last_estimate = 0.0, math.inf
         self._margin: int | None = None
         self._statistics: Statistics = None
+        pattern = job.chain.pattern
+        is_short = pattern.sums_densely and is_small(len(job.rows), pattern.step_cost)
+        self._short = whole_sequences(job.offsets) if is_short else None
         self.log_likelihood = self._expect()
 
+    def _expect_short(self, batch: Batch) -> float:
+        chain, emission, rows, actions, _ = self.job
+        pattern, width = chain.pattern, chain.pattern.width
+        shapes = (3, batch.n_rows, width), (2, batch.n_rows), (3, pattern.n_actions, width**2)
+        buffers, shifts, panels, strip = scratch("short", *shapes, (STRIP_ROWS, TILE))
+        emission.write_log_density(rows, buffers[0])
+        first_states, counts = np.zeros(width), np.empty(len(chain.moves))
+        log_likelihood = expect_densely(
+            chain.initial,
+            chain.moves,
+            pattern.all_cells,
+            pattern.blank_panels,
+            batch.windows,
+            batch.by_length,
+            actions,
+            buffers,
+            shifts,
+            panels,
+            strip,
+            first_states,
+            counts,
+        )
+        if not math.isnan(log_likelihood):
+            self._statistics = first_states, counts, emission.statistics(rows, buffers[2])
+        return log_likelihood
+
     def _expect(self) -> float:
+        if self._short and not math.isnan(log_likelihood := self._expect_short(self._short)):
+            return log_likelihood
         margin = self._margin if len(self.history) % _PROBE_EVERY else None
         totals = run(self.job, _EXPECT, margin)
         self._margin = totals.margin
@@ -49,7 +87,10 @@ class Climb:
         self.job = Job(chain, job.emission.maximize(emitted, self.emission_prior), *job[2:])
         self._statistics = None
         self.history.append(self.log_likelihood)
-        reached = run(self.job, _SCORE, self._margin).log_likelihood if is_last else self._expect()
+        if is_last and not self._short:
+            reached = run(self.job, _SCORE, self._margin).log_likelihood
+        else:
+            reached = self._expect()
         gain = abs(reached - self.log_likelihood)
         self.log_likelihood = self.history[-1] = reached
         # Gains shrink geometrically near an optimum. On a plateau they are small but do not

@@ -152,7 +152,7 @@ def _side_by_side(
         margin *= 3
         if 8 * len(pending) > len(plans):
             next_margin = margin
-        stubborn.update(plans[n][0] for n in pending if margin > _length(plans[n][1][0]))
+        stubborn.update(plans[n][0] for n in pending if 2 * margin > _length(plans[n][1][0]))
         pending = [n for n in pending if plans[n][0] not in stubborn]
     verified = [outcomes[n] for n in range(len(plans)) if plans[n][0] not in stubborn]
     return verified, sorted(stubborn), None if stubborn else next_margin

@@ -66,6 +66,11 @@ class Pattern:
         """Places in the sums of `count_dense`."""
         return np.asarray((self.actions * self.width + self.sources) * self.width + self.targets)
 
+    @cached_property
+    def all_cells(self) -> Ints:
+        """The places that `expect_densely` needs."""
+        return np.array([self.panel_cells(False), self.panel_cells(True), self.count_cells])
+
     def slots(self, backward: bool) -> Slots:
         if backward not in self._slots:
             self._slots[backward] = self._lay_out_slots(*self._ends(backward))

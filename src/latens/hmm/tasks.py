@@ -83,7 +83,7 @@ class Smooth(_PerStep):
 
     def most_threads(self, buffer_size: int) -> int | None:
         """Each thread has two buffers, and together they stay under twice the result."""
-        return max(1, int(0.95 * max(self.out.size, 1 << 19) / buffer_size))
+        return max(1, int(0.85 * max(self.out.size, 1 << 19) / buffer_size))
 
 
 class Decode(_PerStep):

@@ -137,7 +137,7 @@ class Check(NamedTuple):
     name: str
     charts: list[Chart]
     findings: list[str]
-    is_autocorrelated: bool = False
+    is_smooth: bool = False
 
 
 def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
@@ -168,7 +168,8 @@ def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
     findings = []
     strongest = int(abs(correlations).argmax())
     is_unlikely = chdtrc(len(lags), n * correlations @ correlations) < 0.01
-    if is_autocorrelated := bool(is_unlikely and abs(correlations[strongest]) > 0.15):
+    is_smooth = bool(is_unlikely and correlations[0] > 0.5)
+    if is_unlikely and abs(correlations[strongest]) > 0.15:
         findings.append(
             f"Neighbouring steps depend on each other more than the states explain (correlation "
             f"{correlations[strongest]:.2f} at lag {lags[strongest]}). Some states may be only "
@@ -180,4 +181,4 @@ def residual_check(name: str, residuals: Floats, offsets: Ints) -> Check:
             f"The values do not have the shape that the model gives them (the quantiles are off "
             f"by {misfit:.2f} standard deviations). Look for skew, outliers or repeated values."
         )
-    return Check(name, [shape, memory], findings or ["No sign of misfit."], is_autocorrelated)
+    return Check(name, [shape, memory], findings or ["No sign of misfit."], is_smooth)
