@@ -31,7 +31,10 @@ class Emission(Frozen, ABC):
 
     def log_density(self, y: Any) -> Floats:
         """The log-density of each row of `y` in each state, (T, K). Missing values add nothing."""
-        rows = self.encode(as_sequences(y).values)
+        return self.log_density_of_rows(self.encode(as_sequences(y).values))
+
+    def log_density_of_rows(self, rows: Rows) -> Floats:
+        """As `log_density`, for rows that are already encoded."""
         out = np.empty((len(rows), padded(self.n_states)))
         self.write_log_density(rows, out)
         return out[:, : self.n_states]

@@ -140,12 +140,10 @@ class HMM(checks.Frozen):
         actions = job.actions[later] if len(job.actions) else 0
         moves = self._chain.probability_of(actions, path[later - 1], path[later])
         total = log(self.initial[path[firsts]]).sum() + log(moves).sum()
-        width = self._chain.pattern.width
-        block = max(1, _JOINT_BLOCK // width)
+        block = max(1, _JOINT_BLOCK // self._chain.pattern.width)
         for first in range(0, len(path), block):
             visited = path[first : first + block]
-            densities = np.empty((len(visited), width))
-            self.emission.write_log_density(job.rows[first : first + block], densities)
+            densities = self.emission.log_density_of_rows(job.rows[first : first + block])
             total += densities[np.arange(len(visited)), visited].sum()
         return float(total)
 

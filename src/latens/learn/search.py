@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latens.arrays import Floats, Ints, pad_columns, padded, read_only
+from latens.arrays import Floats, Ints, pad_columns, read_only
 from latens.emissions import Categorical, Emission
 from latens.hmm.chain import Chain, Form
 from latens.hmm.em import Climb
@@ -122,7 +122,7 @@ class Search:
     def shrink(self, n_states: int) -> None:
         """Look for models with one state fewer than `n_states`."""
         for entry in self._contenders(n_states):
-            log_densities = self._log_densities(entry.climb.job.emission, entry.family)
+            log_densities = entry.climb.job.emission.log_density_of_rows(entry.family.rows)
             self._race(entry.family, (), starts.merges(*self._as_start(entry), log_densities))
         self._share(n_states - 1)
 
@@ -171,7 +171,9 @@ class Search:
         def bic(column: int, name: str) -> float:
             family = self.families.single(column, name)
             emission = self._fit_emission(family, weights)
-            fit = float((weights * np.maximum(self._log_densities(emission, family), -1e100)).sum())
+            fit = float(
+                (weights * np.maximum(emission.log_density_of_rows(family.rows), -1e100)).sum()
+            )
             return emission.n_parameters * math.log(self.n_steps) - 2 * fit
 
         favourites = tuple(
@@ -228,11 +230,6 @@ class Search:
         weights = np.empty((self.n_steps, entry.n_states))
         run(entry.climb.job, Smooth(weights))
         return Start(weights, entry.climb.job.chain.matrices)
-
-    def _log_densities(self, emission: Emission, family: Family) -> Floats:
-        out = np.empty((self.n_steps, padded(emission.n_states)))
-        emission.write_log_density(family.rows, out)
-        return out[:, : emission.n_states]
 
     def _fit_emission(self, family: Family, weights: Floats, blur: float = 0.0) -> Emission:
         if isinstance(family.template, Categorical):
