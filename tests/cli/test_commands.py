@@ -161,3 +161,13 @@ def test_bad_input_gets_one_message_and_loses_nothing(arguments, message, latens
     assert message in error
     assert "\n" not in error
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_apply_groups_rows_as_the_fit_was_told_to(latens):
+    pl.DataFrame({"block": np.repeat([0, 1], 100), "level": LEVELS}).write_csv("blocks.csv")
+    latens("fit", "blocks.csv", "--by", "", "--states", "2", "--out", "whole")
+    latens("fit", "data.csv", "--states", "2", "--out", "plain")
+    forecast = ("blocks.csv", "--mode", "forecast", "--steps", "1")
+    assert len(table(latens("apply", "whole/model.json", *forecast))) == 1
+    # This fit was told nothing, so the labels in a new file are still found.
+    assert len(table(latens("apply", "plain/model.json", *forecast))) == 2

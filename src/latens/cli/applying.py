@@ -63,10 +63,10 @@ def _load(path: Path) -> tuple[HMM, dict[str, Any]]:
     if not isinstance(model, HMM):
         raise ModelFileError(f"{path} holds an emission, and not a whole model")
     match fields.get("table"):
-        case {"by": [*by], "time": None | [*_] as time} if all(
-            isinstance(name, str) for name in (*by, *(time or ()))
+        case {"by": None | [*_] as by, "time": None | [*_] as time} if all(
+            isinstance(name, str) for name in (*(by or ()), *(time or ()))
         ):
-            return model, {"usual_by": by or None, "usual_time": time}
+            return model, {"usual_by": by, "usual_time": time}
     return model, {}
 
 

@@ -60,8 +60,9 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
     checks = check_residuals(model, data)
     # A time that was only found is found again, as cautiously, in the next file.
     given_time = None if source.time is None else series.time
+    known_by = None if source.by is None and not series.by else series.by
     contents = (
-        catalog.to_text(model, table={"by": series.by, "time": given_time}),
+        catalog.to_text(model, table={"by": known_by, "time": given_time}),
         to_csv(inputs.states_table(series, model, states, probs)),
         render_report(source.path.name, series, fit, states, probs, checks),
     )
