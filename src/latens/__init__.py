@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from latens.catalog import load, save
+    from latens.classify import Classifier, fit_classifier
     from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
     from latens.errors import (
         DataError,
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HMM",
     "Categorical",
+    "Classifier",
     "DataError",
     "Emission",
     "Gaussian",
@@ -35,6 +37,7 @@ __all__ = [
     "Poisson",
     "Product",
     "Sequences",
+    "fit_classifier",
     "fit_hmm",
     "load",
     "save",
@@ -42,6 +45,7 @@ __all__ = [
 
 _MODULES = {
     "catalog": "load save",
+    "classify": "Classifier fit_classifier",
     "emissions": "Categorical Emission Gaussian Poisson Product",
     "errors": "DataError ImpossibleEvidenceError LatensError ModelError ModelFileError",
     "hmm.model": "HMM",

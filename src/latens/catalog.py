@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from latens import storage
+from latens.classify import Classifier
 from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
 from latens.errors import ModelError, ModelFileError
 from latens.hmm.model import HMM
 
-_BUILT_IN = (HMM, Gaussian, Poisson, Categorical, Product)
+Model = HMM | Emission | Classifier
+
+_BUILT_IN = (HMM, Gaussian, Poisson, Categorical, Product, Classifier)
 
 
-def save(model: HMM | Emission, path: str | os.PathLike[str]) -> None:
+def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a model as JSON. An earlier file is replaced whole, or not at all."""
     storage.write_files({Path(path): to_text(model)})
 
@@ -25,8 +28,8 @@ def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
     return load_with_notes(Path(path), classes)[0]
 
 
-def to_text(model: HMM | Emission, **notes: Any) -> str:
-    if not isinstance(model, HMM | Emission):
+def to_text(model: Model, **notes: Any) -> str:
+    if not isinstance(model, Model):
         hint = "; pass its .model" if hasattr(model, "model") else ""
         raise ModelError(f"a {type(model).__name__} is not a model that can be saved{hint}")
     return storage.to_json({"model": _encode(model), **notes})
@@ -41,13 +44,13 @@ def load_with_notes(path: Path, classes: Iterable[type] = ()) -> tuple[Any, dict
         raise ModelFileError(f"{path} is damaged: it lacks the field {error}") from None
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise ModelFileError(f"{path} does not hold a valid model: {error}") from None
-    if not isinstance(model, HMM | Emission):
+    if not isinstance(model, Model):
         raise ModelFileError(f"{path} is damaged: its field 'model' is not a model")
     return model, fields
 
 
 def _encode(value: Any) -> Any:
-    if isinstance(value, HMM | Emission):
+    if isinstance(value, Model):
         arguments = {name: _encode(item) for name, item in value.parameters().items()}
         return {"class": type(value).__name__, **arguments}
     if isinstance(value, np.ndarray | np.generic):
