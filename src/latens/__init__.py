@@ -9,7 +9,27 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from latens.catalog import load, save
     from latens.classify import Classifier, fit_classifier
-    from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
+    from latens.emissions import (
+        Autoregressive,
+        Bernoulli,
+        BernoulliRegression,
+        Binomial,
+        Categorical,
+        Emission,
+        Family,
+        Gamma,
+        Gaussian,
+        GaussianMixture,
+        GaussianRegression,
+        Multinomial,
+        NegativeBinomial,
+        Poisson,
+        PoissonRegression,
+        Product,
+        StudentT,
+        VonMises,
+        check_family,
+    )
     from latens.errors import (
         DataError,
         ImpossibleEvidenceError,
@@ -17,26 +37,47 @@ if TYPE_CHECKING:
         ModelError,
         ModelFileError,
     )
+    from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
-    from latens.learn import fit_hmm
+    from latens.hmm.semi_markov import SemiMarkov
+    from latens.learn import cross_validate, fit_hmm
     from latens.sequences import Sequences
+    from latens.tracker import Tracker
 
 __version__ = "0.1.0"
 
 __all__ = [
     "HMM",
+    "Autoregressive",
+    "Bernoulli",
+    "BernoulliRegression",
+    "Binomial",
     "Categorical",
     "Classifier",
     "DataError",
     "Emission",
+    "Family",
+    "Gamma",
     "Gaussian",
+    "GaussianMixture",
+    "GaussianRegression",
     "ImpossibleEvidenceError",
     "LatensError",
+    "LogisticTransition",
     "ModelError",
     "ModelFileError",
+    "Multinomial",
+    "NegativeBinomial",
     "Poisson",
+    "PoissonRegression",
     "Product",
+    "SemiMarkov",
     "Sequences",
+    "StudentT",
+    "Tracker",
+    "VonMises",
+    "check_family",
+    "cross_validate",
     "fit_classifier",
     "fit_hmm",
     "load",
@@ -46,11 +87,16 @@ __all__ = [
 _MODULES = {
     "catalog": "load save",
     "classify": "Classifier fit_classifier",
-    "emissions": "Categorical Emission Gaussian Poisson Product",
+    "emissions": "Autoregressive Bernoulli BernoulliRegression Binomial Categorical Emission "
+    "Family Gamma Gaussian GaussianMixture GaussianRegression Multinomial NegativeBinomial "
+    "Poisson PoissonRegression Product StudentT VonMises check_family",
     "errors": "DataError ImpossibleEvidenceError LatensError ModelError ModelFileError",
+    "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
-    "learn": "fit_hmm",
+    "hmm.semi_markov": "SemiMarkov",
+    "learn": "cross_validate fit_hmm",
     "sequences": "Sequences",
+    "tracker": "Tracker",
 }
 
 # Hidden from type checkers, which would otherwise accept any misspelt name.

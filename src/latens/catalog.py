@@ -7,15 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from latens import storage
+from latens import emissions, storage
 from latens.classify import Classifier
-from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
+from latens.emissions import Emission
 from latens.errors import ModelError, ModelFileError
+from latens.hmm.chain import Transition
+from latens.hmm.driven import LogisticTransition
 from latens.hmm.model import HMM
+from latens.hmm.semi_markov import SemiMarkov
+from latens.tracker import Tracker
 
-Model = HMM | Emission | Classifier
+Model = HMM | Emission | Transition | Tracker | Classifier
 
-_BUILT_IN = (HMM, Gaussian, Poisson, Categorical, Product, Classifier)
+_FAMILIES = [own for own in vars(emissions).values() if isinstance(own, type)]
+_BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifier)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -54,7 +59,7 @@ def _encode(value: Any) -> Any:
         arguments = {name: _encode(item) for name, item in value.parameters().items()}
         return {"class": type(value).__name__, **arguments}
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return _encode(value.tolist()) if value.dtype == object else value.tolist()
     if isinstance(value, tuple | list):
         return [_encode(item) for item in value]
     if isinstance(value, Mapping):

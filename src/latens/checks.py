@@ -13,6 +13,11 @@ from latens.errors import ModelError
 SUM_TOLERANCE = 1e-5
 """How far probabilities may sum from 1, as single precision or printed digits leave them."""
 
+MOST_RESULT_NUMBERS = 1 << 31
+"""The most numbers (16 GB) in a result whose size an argument sets."""
+
+SMALLEST_VARIANCE = 1e-300
+
 
 class Frozen:
     """A value that cannot be changed once it is made."""
@@ -68,6 +73,42 @@ def distributions(name: str, values: ArrayLike, ndim: int) -> Floats:
         rows.sum(1), rows.min(1), lambda row: f"{name} row {row}" if ndim == 2 else name
     )
     return read_only((rows / divisors[:, None]).reshape(array.shape))
+
+
+def covariances(name: str, given: Floats) -> None:
+    if given.ndim < 2 or given.shape[-1] != given.shape[-2]:
+        raise ModelError(f"{name} has shape {given.shape}; its last two axes must be alike")
+    for place in np.ndindex(given.shape[:-2]):
+        own = f"{name}[{', '.join(map(str, place))}]" if place else name
+        diagonal = given[place].diagonal()
+        require(f"diag({own})", diagonal, diagonal >= SMALLEST_VARIANCE, "must be positive")
+        correlations = given[place] / np.sqrt(diagonal)[:, None] / np.sqrt(diagonal)
+        if abs(correlations - correlations.T).max() > SUM_TOLERANCE:
+            raise ModelError(f"{own} is not symmetric")
+        if np.linalg.eigvalsh(correlations + correlations.T)[0] < 1e-15 * len(diagonal):
+            raise ModelError(f"{own} is not positive definite; is a column a sum of others?")
+
+
+def allowed_moves(name: str, values: ArrayLike, n_states: int) -> Array:
+    """A read-only (K, K) mask, true where `values` is not zero."""
+    given = numbers_of(name, values, 2)
+    if given.shape != (n_states, n_states):
+        raise ModelError(f"{name} has shape {given.shape}, but there are {n_states} states")
+    for row in np.flatnonzero(~given.any(1))[:1]:
+        raise ModelError(f"{name} row {row} allows no move; allow that state to stay")
+    return read_only(given.astype(bool))
+
+
+def check_size(what: str, n_numbers: int) -> None:
+    if n_numbers > MOST_RESULT_NUMBERS:
+        raise ModelError(
+            f"{what} would take {n_numbers:,} numbers; the limit is {MOST_RESULT_NUMBERS:,}"
+        )
+
+
+def one_of(name: str, value: object, options: tuple[Any, ...]) -> None:
+    if not (isinstance(value, Hashable) and value in options):
+        raise ModelError(f"{name} must be one of {options}, not {value!r}")
 
 
 def whole_number(name: str, value: object, least: int) -> int:

@@ -22,6 +22,12 @@ class ImpossibleEvidenceError(DataError):
     sequence: int
     step: int
 
+    @classmethod
+    def at(cls, place: str, row: int, sequence: int, step: int) -> "ImpossibleEvidenceError":
+        error = cls(f"{place}: no state that the model can be in there can emit this observation")
+        error.row, error.sequence, error.step = row, sequence, step
+        return error
+
 
 class ModelFileError(LatensError):
     """A model file is damaged, or is not one."""

@@ -103,8 +103,8 @@ def forecast(
     return figure
 
 
-def learning(history: Floats, curves: Mapping[str, Mapping[int, float]]) -> Any:
-    """The log-likelihood by iteration, beside any curves of BIC by number of states."""
+def learning(history: Floats, curves: Mapping[str, Mapping[int, float]], measure: str) -> Any:
+    """The log-likelihood by iteration, beside any curves of a `measure` by number of states."""
     from matplotlib import pyplot
 
     figure, axes = pyplot.subplots(1, 1 + bool(curves), squeeze=False, figsize=(9, 3.5))
@@ -114,6 +114,25 @@ def learning(history: Floats, curves: Mapping[str, Mapping[int, float]]) -> Any:
     for name, curve in curves.items():
         axes[0, 1].plot(list(curve), list(curve.values()), ".-", label=_text(name))
     if curves:
-        axes[0, 1].set(xlabel="states", ylabel="BIC (lower is better)")
+        axes[0, 1].set(xlabel="states", ylabel=measure)
         axes[0, 1].legend()
+    return figure
+
+
+def intervals(names: Array, estimates: Floats, lower: Floats, upper: Floats) -> Any:
+    """A panel for each parameter, with a bar for each of its numbers."""
+    from matplotlib import pyplot
+
+    groups = np.array([name.rpartition("[")[0] for name in names])
+    sizes = {group: int((groups == group).sum()) for group in groups.tolist()} or {"": 1}
+    heights = [size + 2 for size in sizes.values()]
+    figure, axes = pyplot.subplots(
+        len(sizes), squeeze=False, figsize=(7, 0.5 + 0.22 * sum(heights)), height_ratios=heights
+    )
+    figure.set_layout_engine("constrained")
+    for axis, group in zip(axes[:, 0], sizes, strict=True):
+        own = np.flatnonzero(groups == group)
+        axis.hlines(-own, lower[own], upper[own], color="0.6")
+        axis.plot(estimates[own], -own, "o", color="0.2", markersize=4)
+        axis.set_yticks(-own, list(map(_text, names[own])))
     return figure

@@ -1,7 +1,7 @@
 """Observations in any form that users have, as one array with the bounds of its sequences."""
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -164,6 +164,32 @@ class Sequences(Frozen):
         positions = [self.columns.index(name) for name in columns]
         return self.replace(values=self.values[:, positions], columns=columns)
 
+    def take(self, rows: Ints) -> "Sequences":
+        """Some steps. Where steps are left out, a new sequence starts."""
+        firsts = np.flatnonzero(np.isin(rows, self.offsets) | (np.diff(rows, prepend=-2) != 1))
+        inputs = {name: values[rows] for name, values in self.inputs.items()}
+        offsets, times = (
+            np.append(firsts, len(rows)),
+            None if self.times is None else self.times[rows],
+        )
+        return self._trusted(
+            values=self.values[rows],
+            offsets=offsets,
+            inputs=inputs,
+            times=times,
+            columns=self.columns,
+        )
+
+    def with_inputs_from(self, names: list[str]) -> "Sequences":
+        """Turn any observed columns of these names into inputs."""
+        columns = self.columns or ()
+        moved = {name: columns.index(name) for name in names if name in columns}
+        if not moved or len(moved) == len(columns):
+            return self
+        inputs = {name: tidy_column(self.values[:, d]) for name, d in moved.items()}
+        kept = self.select(tuple(name for name in columns if name not in moved))
+        return kept.replace(inputs={**inputs, **self.inputs})
+
     def locate(self, row: int) -> tuple[int, int, str]:
         """A row's sequence and step, and the two in words."""
         sequence = int(np.searchsorted(self.offsets, row, "right")) - 1
@@ -179,6 +205,14 @@ class Sequences(Frozen):
         restated.row = error.row
         return restated
 
+    @contextlib.contextmanager
+    def naming_rows(self) -> Iterator[None]:
+        """Restate the faults at rows by sequence and step."""
+        try:
+            yield
+        except RowError as error:
+            raise self.restate(error) from None
+
     def _join(self, what: str, parts: Iterable[Any]) -> Inputs:
         named = [named_columns(part) for part in parts]
         if len(named) != len(self):
@@ -192,16 +226,28 @@ class Sequences(Frozen):
         return {name: _concatenate(what, [part[name] for part in named]) for name in named[0]}
 
 
-def as_sequences(y: Any, inputs: Any = None, wanted: tuple[str, ...] | None = None) -> Sequences:
-    """Whatever a verb was given, as `Sequences`, with the `wanted` columns if it names any."""
+def as_sequences(
+    y: Any,
+    inputs: Any = None,
+    wanted: tuple[str, ...] | None = None,
+    named_inputs: Callable[[], list[str]] = list,
+) -> Sequences:
+    """Whatever a verb was given, as `Sequences`, with the `wanted` columns if it names any.
+
+    A frame's columns that are among `named_inputs` become inputs.
+    """
     if was_split := isinstance(y, Sequences):
         data: Sequences = y
     elif type(y) is not np.ndarray and is_frame(y):
-        present = wanted and set(wanted) <= set(Columns(y).names)
-        data = Sequences.from_frame(y, columns=wanted if present else None)
+        names = Columns(y).names
+        present = wanted and set(wanted) <= set(names)
+        own = [name for name in named_inputs() if name in names] if inputs is None else []
+        data = Sequences.from_frame(y, columns=wanted if present else None, inputs=own)
     else:
         values = as_array("y", y)
         data = Sequences._trusted(values=values, offsets=np.array((0, len(values))), inputs={})
+    if was_split and data.columns and inputs is None:
+        data = data.with_inputs_from(named_inputs())
     data = data.select(wanted)
     if inputs is None:
         return data

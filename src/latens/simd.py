@@ -35,6 +35,7 @@ _WHOLE = 2.0**_MANTISSA_BITS
 
 _FLUSH = 664.0
 _LOG2_E = 1 / math.log(2)
+_ROOT_2 = math.sqrt(2)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -351,3 +352,19 @@ def split_exp(x: Vector) -> tuple[Vector, Vector]:
     n = (scaled + 1.5 * _WHOLE) - 1.5 * _WHOLE
     # Past 2^51 the rounding is coarse, and -inf leaves NaN: keep the fraction in range.
     return _exp2(smaller(larger(scaled - n, -0.5), fill(x, 0.5)), 1.0), n
+
+
+@inlined
+def logarithm(x: Vector) -> Vector:
+    """log(x) for normal x > 0, by the series of atanh. Zero gives something finite."""
+    n = exponent(x * _ROOT_2)
+    mantissa = x * power_of_two(0.0 - n)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    square = s * s
+    fourth = square * square
+    # Two interleaved chains are half as long as one.
+    even = multiply_add(multiply_add(fourth, 2 / 17, 2 / 13), fourth, 2 / 9)
+    odd = multiply_add(multiply_add(fourth, 2 / 19, 2 / 15), fourth, 2 / 11)
+    even = multiply_add(multiply_add(even, fourth, 2 / 5), fourth, 2.0)
+    odd = multiply_add(multiply_add(odd, fourth, 2 / 7), fourth, 2 / 3)
+    return multiply_add(n, 1 / _LOG2_E, s * multiply_add(odd, square, even))

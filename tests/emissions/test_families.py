@@ -22,7 +22,10 @@ def test_statistics_add_up_over_blocks(family):
     emission = random_emission(family, 6, rng)
     y = emission.sample(rng.integers(6, size=101), rng).astype(object)
     y[rng.random(y.shape) < 0.2] = None
-    rows, weights = emission.encode(y), pad_columns(rng.dirichlet(np.ones(6), 101), 0.0)
+    rows, weights = (
+        emission.read(lt.Sequences([y])),
+        pad_columns(rng.dirichlet(np.ones(6), 101), 0.0),
+    )
     parts = [emission.statistics(rows[a:b], weights[a:b]) for a, b in [(0, 38), (38, 101)]]
     assert_allclose(flat(add_statistics(*parts)), flat(emission.statistics(rows, weights)))
 

@@ -10,10 +10,11 @@ import polars as pl
 
 from latens import catalog, storage
 from latens.arrays import Array
+from latens.checks import check_size
 from latens.cli import inputs, terminal
 from latens.emissions import Categorical
 from latens.errors import DataError, ModelError, ModelFileError
-from latens.hmm.model import HMM, check_size
+from latens.hmm.model import HMM
 from latens.report.summary import describe_columns
 from latens.tables.cells import counted
 from latens.tables.roles import Series

@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import count_kernels, kernels
-from latens.emissions.base import Emission, as_columns
+from latens.emissions.base import Emission, as_columns, by_state
+from latens.emissions.proportions import updated_rows
 from latens.errors import RowError
+from latens.parameters import NOTHING, Known, Parameter
 from latens.sequences import is_missing
 
 _NO_SHIFTS = np.empty(0)
@@ -112,19 +114,12 @@ class Categorical(Emission):
         kernels.add_by_code(rows, weights, sums)
         return sums
 
-    def prior(self, rows: Ints, strength: float) -> float:
-        return strength
+    def maximize(self, statistics: Floats, prior: float, known: Known = NOTHING) -> Self:
+        counts = statistics[:-1, : self.n_states].T
+        return self._with(updated_rows("probs", counts, self.probs, prior, known))
 
-    def maximize(self, statistics: Floats, prior: float) -> Self:
-        # A symbol that a state cannot emit stays that way.
-        counts, probs = statistics[:-1, : self.n_states].T.ravel(), np.empty(self.probs.size)
-        starts = np.arange(0, len(probs) + 1, len(self.symbols))
-        count_kernels.update_rows(counts, starts, prior / len(probs), self.probs.flatten(), probs)
-        return self._with(probs.reshape(self.probs.shape))
-
-    @property
-    def n_parameters(self) -> int:
-        return self.probs.size - self.n_states
+    def learnable(self) -> dict[str, Parameter]:
+        return {"probs": Parameter(self.probs, "simplex")}
 
     def take(self, states: Ints) -> Self:
         return self._with(self.probs[states])
@@ -151,7 +146,8 @@ class Categorical(Emission):
     def cdf(self, x: Floats) -> Floats:
         """Here `x` counts along the symbols from 0."""
         cumulative = np.vstack([np.zeros(self.n_states), self.probs.T.cumsum(0)])
-        return np.asarray(cumulative[np.clip(np.floor(x) + 1, 0, len(self.symbols)).astype(int)])
+        places = np.clip(np.floor(by_state(x)) + 1, 0, len(self.symbols)).astype(int)
+        return np.asarray(cumulative[places, np.arange(self.n_states)])
 
     def parameters(self) -> dict[str, Any]:
         return {"probs": self.probs, "symbols": self.symbols}

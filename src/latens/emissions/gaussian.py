@@ -2,7 +2,7 @@
 
 import math
 from functools import cache, cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,15 +10,39 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
 from latens.emissions import gaussian_kernels, kernels
-from latens.emissions.base import Emission, as_numbers
+from latens.emissions.base import Emission, as_numbers, by_state
+from latens.emissions.columnwise import ratio
 from latens.emissions.spread import Spread, measure_spread
 from latens.errors import ModelError
+from latens.parameters import NOTHING, Known, Parameter, along_states
 
 Kind = Literal["diagonal", "spherical", "full", "tied"]
 
-_NO_WEIGHTS = np.empty((0, 0))
-_SMALLEST_VARIANCE = 1e-300
+NO_WEIGHTS = np.empty((0, 0))
 _lower_triangle = cache(np.tril_indices)
+
+
+class Moments(NamedTuple):
+    """Weighted sums of the deviations from each state's mean, and of their products."""
+
+    counts: Floats
+    """(K, D), or (K, 1) where the columns are correlated."""
+    first: Floats
+    second: Floats
+    """(K, D), or (K, D, D)."""
+
+    @classmethod
+    def of_products(cls, sums: Floats, n_dims: int) -> "Moments":
+        """From the sums of `kernels.add_products`, with a row for each state."""
+        high, low = _lower_triangle(n_dims)
+        second = np.empty((len(sums), n_dims, n_dims))
+        second[:, high, low] = second[:, low, high] = sums[:, 1 + n_dims :]
+        return cls(sums[:, :1], sums[:, 1 : 1 + n_dims], second)
+
+
+def product_sums(n_dims: int, width: int) -> Floats:
+    """Zeros for `kernels.add_products` to add to."""
+    return np.zeros((1 + n_dims + n_dims * (n_dims + 1) // 2, width))
 
 
 class Gaussian(Emission):
@@ -95,29 +119,36 @@ class Gaussian(Emission):
     @property
     def covariances(self) -> Floats:
         """(K, D, D), for every kind."""
-        if self._is_correlated:
+        if self.is_correlated:
             return read_only(self._scatter)
         return read_only(self._scatter[:, :, None] * np.eye(self.n_dims))
 
     @property
-    def _is_correlated(self) -> bool:
+    def is_correlated(self) -> bool:
         return self._scatter.ndim == 3
 
     @cached_property
     def _family(self) -> kernels.Normal | kernels.Correlated:
-        if not self._is_correlated:
+        if not self.is_correlated:
             table = np.zeros((kernels.PER_COLUMN + 3 * self.n_dims, padded(self.n_states)))
             gaussian_kernels.fill_normal_table(self._means, self._scatter, table)
             return kernels.Normal(table)
+        return self.given(np.empty((self.n_states, self.n_dims, 0)))
+
+    def given(self, slopes: Floats) -> kernels.Correlated:
+        """For rows [x, y], where this is the distribution of y - slopes x."""
+        n_states, n_dims, n_given = slopes.shape
         # Factoring the correlations keeps columns in very different units accurate.
         sizes = np.sqrt(self.moments()[1])
-        root = np.linalg.cholesky(self._scatter / sizes[:, :, None] / sizes[:, None, :])
+        root = np.linalg.cholesky(self.covariances / sizes[:, :, None] / sizes[:, None, :])
         whitening = np.linalg.inv(root) / sizes[:, None, :]
         constants = np.log(whitening.diagonal(0, 1, 2) / math.sqrt(2 * math.pi)).sum(1)
-        triangle = whitening[:, *_lower_triangle(self.n_dims)] / math.sqrt(2)
-        table = pad_columns(np.vstack([constants, constants, self._means.T, triangle.T]), 0.0)
-        table[: kernels.PER_COLUMN, self.n_states :] = -np.inf
-        return kernels.Correlated(table)
+        joint = np.concatenate([-whitening @ slopes, whitening], axis=2) / math.sqrt(2)
+        triangle = joint[:, *_lower_triangle(n_dims, n_given, n_given + n_dims)]
+        rows = [constants, constants, np.zeros((n_given, n_states)), self._means.T, triangle.T]
+        table = pad_columns(np.vstack(rows), 0.0)
+        table[: kernels.PER_COLUMN, n_states:] = -np.inf
+        return kernels.Correlated(table, n_given)
 
     def encode(self, values: Array) -> Floats:
         return as_numbers(values, self.n_dims)
@@ -125,23 +156,15 @@ class Gaussian(Emission):
     def write_log_density(self, rows: Floats, out: Floats) -> None:
         if not kernels.log_density(self._family, rows, out):
             return
-        if self._is_correlated:
-            self._handle_gaps(rows, np.isnan(rows), _NO_WEIGHTS, out)
-            out[:, self.n_states : padded(self.n_states)] = -np.inf
+        if self.is_correlated:
+            holed = np.flatnonzero(np.isnan(rows).any(1))
+            handle_gaps(rows, holed, self._means, self._scatter, 0, NO_WEIGHTS, out)
         else:
             kernels.mend(self._family, rows, False, out)
 
-    def _handle_gaps(self, rows: Floats, gaps: Array, weights: Floats, out: Floats) -> None:
-        holed = np.flatnonzero(gaps.any(1))
-        by_pattern = holed[np.lexsort(np.packbits(gaps[holed], axis=1).T)]
-        order, work = np.empty(self.n_dims, np.int64), np.empty((self.n_dims + 2, self.n_dims))
-        gaussian_kernels.partly_missing(
-            rows, by_pattern, self._means, self._scatter, weights, out, order, work
-        )
-
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         noise = rng.standard_normal((len(states), self.n_dims))
-        if self._is_correlated:
+        if self.is_correlated:
             for state, root in enumerate(np.linalg.cholesky(self._scatter)):
                 noise[states == state] = noise[states == state] @ root.T
         else:
@@ -152,78 +175,107 @@ class Gaussian(Emission):
     def statistics(self, rows: Floats, weights: Floats) -> Floats:
         # Sums are taken around the present means, so that an offset in the data costs no digits.
         table, n_dims = self._family.table, self.n_dims
-        if not self._is_correlated:
+        if not self.is_correlated:
             sums = np.zeros((3 * n_dims, table.shape[1]))
             kernels.add_moments(rows, weights, table[kernels.PER_COLUMN + n_dims :], sums)
             return sums
-        sums = np.zeros((1 + n_dims + n_dims * (n_dims + 1) // 2, table.shape[1]))
+        sums = product_sums(n_dims, table.shape[1])
         if (gaps := np.isnan(rows)).any():
-            self._handle_gaps(rows, gaps, weights, sums)
-            complete = ~gaps.any(1)
-            rows, weights = read_only(rows[complete]), weights[complete]
+            holed = np.flatnonzero(gaps.any(1))
+            handle_gaps(rows, holed, self._means, self._scatter, 0, weights, sums)
         kernels.add_products(rows, weights, table[kernels.PER_COLUMN :], sums)
         return sums
 
     def prior(self, rows: Floats, strength: float) -> Spread:
-        return measure_spread(rows, strength, self._is_correlated)
+        return measure_spread(rows, strength, self.is_correlated)
 
-    def maximize(self, statistics: Floats, prior: Spread) -> Self:
-        if self._is_correlated:
-            return self._maximize_correlated(statistics[:, : self.n_states].T, prior)
-        means, variances = self._means.copy(), self._scatter.copy()
-        spherical = self.kind == "spherical"
-        # Near a spike, a state's floor is the one where it stood.
-        limits = (prior.strength, prior.typical, prior.floors_at(means))
-        gaussian_kernels.update_diagonal(statistics, *limits, spherical, means, variances)
-        return self._with(means, variances)
+    def maximize(self, statistics: Floats, prior: Spread, known: Known = NOTHING) -> Self:
+        if not (known or self.is_correlated):
+            return self._with(*self._update_diagonal(statistics, self._means, prior))
+        moments = self.unpack(statistics)
+        return self.refitted(*self.recentred(moments, known), moments.counts, prior, known)
 
-    def _maximize_correlated(self, sums: Floats, prior: Spread) -> Self:
-        n_dims = self.n_dims
-        counts, first = sums[:, 0], sums[:, 1 : 1 + n_dims]
-        used = counts > 0
-        step = first / np.where(used, counts, 1)[:, None]
-        high, low = _lower_triangle(n_dims)
-        scatter = np.empty_like(self._scatter)
-        centred = sums[:, 1 + n_dims :] - step[:, high] * first[:, low]
-        scatter[:, high, low] = scatter[:, low, high] = centred
-        floors = prior.floors_at(self._means)
+    def unpack(self, statistics: Floats) -> Moments:
+        sums = statistics[:, : self.n_states].T
+        if self.is_correlated:
+            return Moments.of_products(sums, self.n_dims)
+        return Moments(*np.split(sums, 3, axis=1))
+
+    def recentred(self, moments: Moments, known: Known) -> tuple[Floats, Floats]:
+        """The new means, and the sums of products around them."""
+
+        def products(a: Floats, b: Floats) -> Floats:
+            return a[:, :, None] * b[:, None, :] if self.is_correlated else a * b
+
+        counts, first, second = moments
+        step = ratio(first, counts, 0.0)
+        means = known.settle("means", self._means + step, counts, self._means)
+        scatter = second - (products(step, first) + products(first, step)) / 2
+        if (belief := known.get("means")) is not None:
+            miss = means - self._means - step
+            scatter += along_states(counts, scatter.ndim) * products(miss, miss)
+            if belief.values is not None:
+                miss = means - along_states(belief.values, 2)
+                scatter += along_states(belief.weights, scatter.ndim) * products(miss, miss)
+        return means, scatter
+
+    def refitted(
+        self, means: Floats, scatter: Floats, counts: Floats, prior: Spread, known: Known
+    ) -> Self:
+        """These means, and the covariances that sums of products over `counts` rows give."""
+        if not self.is_correlated:
+            counts = np.broadcast_to(counts, scatter.shape)
+            sums = np.ascontiguousarray(np.hstack([counts, 0 * scatter, scatter]).T)
+            variances = self._update_diagonal(sums, means, prior)[1]
+            counts = counts.mean(1) if self.kind == "spherical" else counts
+            return self._with(means, known.settle("variances", variances, counts, self._scatter))
+        floors, counts = prior.floors_at(self._means), counts[:, :, None]
         if self.kind == "tied":
             floors = floors.min(0, keepdims=True)
-            counts, scatter = counts.sum(keepdims=True), scatter.sum(0, keepdims=True)
-            used = counts > 0
-        divisors = np.where(used, counts + prior.strength, 1)[:, None, None]
+            counts, scatter = counts.sum(0, keepdims=True), scatter.sum(0, keepdims=True)
+        divisors = np.where(counts > 0, counts + prior.strength, 1)
         covariances = _floored((scatter + prior.strength * prior.typical) / divisors, floors)
-        kept = np.where(used[:, None, None], covariances, self._scatter)
-        return self._with(self._means + step, kept)
+        kept = np.where(counts > 0, covariances, self._scatter)
+        return self._with(means, known.settle("covariances", kept, counts, self._scatter))
 
-    @property
-    def n_parameters(self) -> int:
-        k, d = self.n_states, self.n_dims
-        matrix = d * (d + 1) // 2
-        spread = {"diagonal": k * d, "spherical": k, "full": k * matrix, "tied": matrix}
-        return k * d + spread[self.kind]
+    def _update_diagonal(self, sums: Floats, means: Floats, prior: Spread) -> tuple[Floats, Floats]:
+        means, variances = means.copy(), self._scatter.copy()
+        # Near a spike, a state's floor is the one where it stood.
+        limits = (prior.strength, prior.typical, prior.floors_at(self._means))
+        gaussian_kernels.update_diagonal(sums, *limits, self.kind == "spherical", means, variances)
+        return means, variances
+
+    def learnable(self) -> dict[str, Parameter]:
+        given = self.parameters()
+        if not self.is_correlated:
+            spread = {"variances": Parameter(given["variances"], "positive")}
+        else:
+            axis = None if self.kind == "tied" else 0
+            spread = {"covariances": Parameter(given["covariances"], "covariance", axis)}
+        return {"means": Parameter(self.means, "real"), **spread}
+
+    def centred(self) -> Self:
+        """The same, with all means at zero."""
+        return self._with(0 * self._means, self._scatter)
 
     def take(self, states: Ints) -> Self:
         return self._with(self._means[states], self._scatter[states])
-
-    def features(self, rows: Floats) -> Floats:
-        return rows
 
     def marginal(self, column: int) -> "Gaussian":
         return Gaussian(self._means[:, column], self.moments()[1][:, column])
 
     def moments(self) -> tuple[Floats, Floats]:
-        variances = self._scatter.diagonal(0, 1, 2) if self._is_correlated else self._scatter
+        variances = self._scatter.diagonal(0, 1, 2) if self.is_correlated else self._scatter
         return read_only(self._means), read_only(variances)
 
     def cdf(self, x: Floats) -> Floats:
         from scipy.special import ndtr
 
         means, variances = self.moments()
-        return np.asarray(ndtr((x[:, None] - means.T) / np.sqrt(variances.T)))
+        return np.asarray(ndtr((by_state(x) - means.T) / np.sqrt(variances.T)))
 
     def parameters(self) -> dict[str, Any]:
-        if self._is_correlated:
+        if self.is_correlated:
             covariances = self.covariances[0] if self.kind == "tied" else self.covariances
             return {"means": self.means, "covariances": covariances}
         variances = self.variances[:, 0] if self.kind == "spherical" else self.variances
@@ -233,9 +285,29 @@ class Gaussian(Emission):
         return f"Gaussian({self.n_states} states, {self.n_dims} columns, {self.kind})"
 
 
+def handle_gaps(
+    rows: Floats,
+    holed: Ints,
+    means: Floats,
+    covariances: Floats,
+    n_given: int,
+    weights: Floats,
+    out: Floats,
+) -> None:
+    """See `gaussian_kernels.partly_missing`."""
+    n_states, n_dims = means.shape
+    by_pattern = holed[np.lexsort(np.packbits(np.isnan(rows[holed]), axis=1).T)]
+    order, work = np.empty(n_dims, np.int64), np.empty((n_dims + 2, n_dims))
+    gaussian_kernels.partly_missing(
+        rows, by_pattern, means, covariances, n_given, weights, out, order, work
+    )
+    if weights is NO_WEIGHTS:
+        out[holed, n_states : padded(n_states)] = -np.inf
+
+
 def _check_variances(variances: ArrayLike, n_states: int, n_dims: int) -> tuple[Kind, Floats]:
     given = checks.numbers_of("variances", variances, 0, 1, 2)
-    checks.require("variances", given, given >= _SMALLEST_VARIANCE, "must be positive")
+    checks.require("variances", given, given >= checks.SMALLEST_VARIANCE, "must be positive")
     if given.shape not in ((), (n_states,), (n_states, n_dims)):
         raise ModelError(
             f"variances has shape {given.shape}; for these means it must be one number, "
@@ -253,17 +325,7 @@ def _check_covariances(covariances: ArrayLike, n_states: int, n_dims: int) -> tu
             f"covariances has shape {given.shape}; for these means it must be "
             f"({n_states}, {n_dims}, {n_dims}), or ({n_dims}, {n_dims}) for all states"
         )
-    for state, matrix in enumerate(given.reshape(-1, n_dims, n_dims)):
-        name = f"covariances[{state}]" if given.ndim == 3 else "covariances"
-        diagonal = matrix.diagonal()
-        checks.require(
-            f"diag({name})", diagonal, diagonal >= _SMALLEST_VARIANCE, "must be positive"
-        )
-        correlations = matrix / np.sqrt(diagonal)[:, None] / np.sqrt(diagonal)
-        if abs(correlations - correlations.T).max() > checks.SUM_TOLERANCE:
-            raise ModelError(f"{name} is not symmetric")
-        if np.linalg.eigvalsh(correlations + correlations.T)[0] < 1e-15 * n_dims:
-            raise ModelError(f"{name} is not positive definite; is a column a sum of others?")
+    checks.covariances("covariances", given)
     full = np.empty((n_states, n_dims, n_dims))
     full[:] = (given + given.swapaxes(-1, -2)) / 2
     return "full" if given.ndim == 3 else "tied", full

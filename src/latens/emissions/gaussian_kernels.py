@@ -66,7 +66,7 @@ def _same_gaps(y: Floats, a: int, b: int) -> bool:
 
 
 @inlined
-def _eliminate(covariance: Floats, order: Ints, n_seen: int, factor: Floats) -> float:
+def _eliminate(covariance: Floats, order: Ints, n_given: int, n_seen: int, factor: Floats) -> float:
     """Cholesky's elimination of the first `n_seen` columns in `order`.
 
     The rest of `factor` is left as the others' conditional covariance. Returns the logarithm of
@@ -79,7 +79,8 @@ def _eliminate(covariance: Floats, order: Ints, n_seen: int, factor: Floats) -> 
     constant = 0.0
     for pivot in range(n_seen):
         root = math.sqrt(factor[pivot, pivot])
-        constant -= 0.5 * _LOG_2_PI + math.log(root)
+        if pivot >= n_given:
+            constant -= 0.5 * _LOG_2_PI + math.log(root)
         for a in range(pivot, n_dims):
             factor[a, pivot] /= root
         for a in range(pivot + 1, n_dims):
@@ -94,6 +95,7 @@ def partly_missing(
     rows: Ints,
     means: Floats,
     covariances: Floats,
+    n_given: int,
     weights: Floats,
     out: Floats,
     order: Ints,
@@ -101,8 +103,9 @@ def partly_missing(
 ) -> None:
     """Handle `rows` of `y`, which have gaps and are sorted by their pattern.
 
-    Without `weights`, write their log-densities to `out`. With them, add the expectations of the
-    sums of `add_products` to `out`. `order` (D,) and `work` (D + 2, D) are room to work in.
+    Without `weights`, write their log-densities to `out`, conditional on the first `n_given`
+    columns, which have no gaps. With them, add the expectations of the sums of `add_products` to
+    `out`. `order` (D,) and `work` (D + 2, D) are room to work in.
     """
     n_states, n_dims = means.shape
     white, deviation = work[n_dims], work[n_dims + 1]
@@ -120,7 +123,7 @@ def partly_missing(
                 order[n_seen] = d
                 n_seen += 1
         for k in range(n_states):
-            constant = _eliminate(covariances[k], order, n_seen, work)
+            constant = _eliminate(covariances[k], order, n_given, n_seen, work)
             for n in range(first, last):
                 t, density = rows[n], constant
                 for a in range(n_dims):
@@ -131,10 +134,11 @@ def partly_missing(
                     if a < n_seen:
                         deviation[a] = y[t, order[a]] - means[k, order[a]]
                         white[a] = (deviation[a] - expected) / work[a, a]
-                        density -= 0.5 * white[a] * white[a]
+                        if a >= n_given:
+                            density -= 0.5 * white[a] * white[a]
                 if len(weights) == 0:
                     out[t, k] = density
-                elif n_seen:
+                elif n_seen > n_given:
                     out[0, k] += weights[t, k]
                     for a in range(n_dims):
                         out[1 + order[a], k] += weights[t, k] * deviation[a]

@@ -27,6 +27,7 @@ from latens.simd import (
 LARGEST = 1e150
 """Beyond this, squares overflow."""
 
+_STRIP_ROWS = 32
 _LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(512)])
 
 # Rows of a family's table. After them come D rows of each per-column parameter.
@@ -45,13 +46,23 @@ class Counts(NamedTuple):
     table: Floats
 
 
-class Correlated(NamedTuple):
-    """The means, then the lower triangle of a matrix that whitens and divides by root two."""
+class Linear(NamedTuple):
+    """Per column: zero, and its factor in the log-density."""
 
     table: Floats
 
 
-Family: TypeAlias = Normal | Counts | Correlated
+class Correlated(NamedTuple):
+    """The means, then the lower triangle of a matrix that whitens and divides by root two.
+
+    Without the triangle's first `n_given` rows, the density is conditional on so many columns.
+    """
+
+    table: Floats
+    n_given: int
+
+
+Family: TypeAlias = Normal | Counts | Linear | Correlated
 _Four: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 _Rows: TypeAlias = tuple[int, int, int, int]
 
@@ -89,7 +100,7 @@ def _term(family: Family, sums: Vector, y: float, d: int, n_dims: int, j: int) -
     return multiply_add(z * load_like(sums, family.table, PER_COLUMN + 2 * n_dims + d, j), z, sums)
 
 
-@version(_term, Counts)
+@version(_term, Counts, Linear)
 def _count_term(family: Family, sums: Vector, y: float, d: int, n_dims: int, j: int) -> Vector:
     return multiply_add(y, load_like(sums, family.table, PER_COLUMN + n_dims + d, j), sums)
 
@@ -99,15 +110,19 @@ def _row_constant(family: Family, y: Floats, t: int) -> float:
     return -0.0
 
 
+@inlined
+def log_factorial(count: float) -> float:
+    """Zero for a gap."""
+    if count < len(_LOG_FACTORIALS):
+        return float(_LOG_FACTORIALS[np.uint32(count)])
+    return 0.0 if math.isnan(count) else math.lgamma(count + 1)
+
+
 @version(_row_constant, Counts)
 def _log_factorials(family: Family, y: Floats, t: int) -> float:
     constant = 0.0
     for d in range(y.shape[1]):
-        count = item(y, t, d)
-        if count < len(_LOG_FACTORIALS):
-            constant -= _LOG_FACTORIALS[np.uint32(count)]
-        elif not math.isnan(count):
-            constant -= math.lgamma(count + 1)
+        constant -= log_factorial(item(y, t, d))
     return constant
 
 
@@ -124,10 +139,10 @@ def _four_rows(family: Family, y: Floats, rows: _Rows, j: int, start: Vector) ->
 
 
 @version(_four_rows, Correlated)
-def _four_correlated(family: Family, y: Floats, rows: _Rows, j: int, start: Vector) -> _Four:
+def _four_correlated(family: Correlated, y: Floats, rows: _Rows, j: int, start: Vector) -> _Four:
     a = b = c = e = start
     at = PER_COLUMN + y.shape[1]
-    for last in range(y.shape[1]):
+    for last in range(family.n_given, y.shape[1]):
         za = zb = zc = ze = fill(start, 0.0)
         for d in range(last + 1):
             mean = load_like(start, family.table, PER_COLUMN + d, j)
@@ -251,18 +266,38 @@ def _deviations(y: Floats, rows: _Rows, d: int, centre: Vector) -> _Four:
     )
 
 
+@inlined
+def _is_complete(y: Floats, t: int) -> bool:
+    if t >= len(y):
+        return False
+    probe = 0.0
+    for d in range(y.shape[1]):
+        probe += item(y, t, d)
+    return not math.isnan(probe)
+
+
+@inlined
+def _complete_rows(y: Floats, t: int) -> tuple[_Rows, tuple[float, float, float, float]]:
+    """Four rows from `t`, and a 1 for each. One that has a gap is replaced, and gets a 0."""
+    a, b = _is_complete(y, t), _is_complete(y, t + 1)
+    c, d = _is_complete(y, t + 2), _is_complete(y, t + 3)
+    spare = t if a else t + 1 if b else t + 2 if c else t + 3 if d else -1
+    rows = (spare, t + 1 if b else spare, t + 2 if c else spare, t + 3 if d else spare)
+    return rows, (1.0 * a, 1.0 * b, 1.0 * c, 1.0 * d)
+
+
 @kernel
 def add_products(y: Floats, weights: Floats, centres: Floats, sums: Floats) -> None:
-    """Add the weight, the deviations, and the lower triangle of their products. No gaps."""
-    n_dims, last = y.shape[1], len(y) - 1
-    zero = group_of(0.0)
+    """Add the weight, the deviations, and the lower triangle of their products.
+
+    Rows with gaps are skipped.
+    """
+    n_dims = y.shape[1]
     for t in range(0, len(y), 4):
-        rows = (t, min(t + 1, last), min(t + 2, last), min(t + 3, last))
-        for j in range(0, sums.shape[1], GROUP):
-            w0 = load(weights, t, j)
-            w1 = load(weights, t + 1, j) if t + 1 <= last else zero
-            w2 = load(weights, t + 2, j) if t + 2 <= last else zero
-            w3 = load(weights, t + 3, j) if t + 3 <= last else zero
+        rows, used = _complete_rows(y, t)
+        for j in range(0, sums.shape[1] if rows[0] >= 0 else 0, GROUP):
+            w0, w1 = load(weights, rows[0], j) * used[0], load(weights, rows[1], j) * used[1]
+            w2, w3 = load(weights, rows[2], j) * used[2], load(weights, rows[3], j) * used[3]
             _add(sums, 0, j, (w0 + w1) + (w2 + w3))
             at = 1 + n_dims
             for d in range(n_dims):
@@ -272,6 +307,34 @@ def add_products(y: Floats, weights: Floats, centres: Floats, sums: Floats) -> N
                 for e in range(d + 1):
                     _add(sums, at + e, j, _dot(wz, _deviations(y, rows, e, load(centres, e, j))))
                 at += d + 1
+
+
+@inlined
+def _add_strip(y: Floats, weights: Floats, first: int, j: int, like: Vector, sums: Floats) -> None:
+    last = y.shape[1] - 1
+    for d in range(0, y.shape[1], 4):
+        d1, d2, d3 = min(d + 1, last), min(d + 2, last), min(d + 3, last)
+        a, b = load_like(like, sums, d, j), load_like(like, sums, d1, j)
+        c, e = load_like(like, sums, d2, j), load_like(like, sums, d3, j)
+        for t in range(first, min(first + _STRIP_ROWS, len(y))):
+            w = load_like(like, weights, t, j)
+            a, b = multiply_add(item(y, t, d), w, a), multiply_add(item(y, t, d1), w, b)
+            c, e = multiply_add(item(y, t, d2), w, c), multiply_add(item(y, t, d3), w, e)
+        store(sums, d, j, a)
+        store(sums, d1, j, b)
+        store(sums, d2, j, c)
+        store(sums, d3, j, e)
+
+
+@kernel
+def add_weighted(y: Floats, weights: Floats, sums: Floats) -> None:
+    """Add `y.T @ weights`, without the threads that BLAS would start inside ours."""
+    width = sums.shape[1]
+    for first in range(0, len(y), _STRIP_ROWS):
+        for j in range(0, width & -TILE, TILE):
+            _add_strip(y, weights, first, j, tile_of(0.0), sums)
+        for j in range(width & -TILE, width, GROUP):
+            _add_strip(y, weights, first, j, group_of(0.0), sums)
 
 
 @kernel

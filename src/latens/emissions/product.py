@@ -1,29 +1,18 @@
 """Emissions for mixed columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from latens import checks
 from latens.arrays import Array, Floats, Ints, padded
-from latens.emissions.base import Emission, Rows, Statistics, as_columns
+from latens.covariates import Covariates
+from latens.emissions.base import Bundle, Emission, Outlook, Rows, Statistics, as_columns
 from latens.errors import ModelError, RowError
 from latens.parallel import scratch
-from latens.sequences import stack_columns
-
-
-class PartRows:
-    """The rows of each part, sliced together."""
-
-    def __init__(self, parts: list[Rows]) -> None:
-        self.parts = parts
-
-    def __len__(self) -> int:
-        return len(self.parts[0])
-
-    def __getitem__(self, rows: slice) -> "PartRows":
-        return PartRows([part[rows] for part in self.parts])
+from latens.parameters import NOTHING, Known, Parameter, prefixed, unprefixed
+from latens.sequences import Sequences, stack_columns
 
 
 class Product(Emission):
@@ -64,23 +53,32 @@ class Product(Emission):
     def _with(self, parts: list[Emission]) -> Self:
         return self._trusted(**{**vars(self), "parts": tuple(parts), "n_states": parts[0].n_states})
 
-    def _with_rows(self, rows: PartRows) -> Iterator[tuple[Emission, Rows]]:
+    def _with_rows(self, rows: Bundle) -> Iterator[tuple[Emission, Rows]]:
         return zip(self.parts, rows.parts, strict=True)
 
     def _in_column_order(self, by_part: Array) -> Array:
         return by_part[:, np.argsort(np.concatenate(self.columns))]
 
-    def encode(self, values: Array) -> PartRows:
-        values = as_columns(values, self.n_dims)
+    @property
+    def memory(self) -> int:
+        return max(part.memory for part in self.parts)
+
+    @property
+    def covariates(self) -> tuple[Covariates, ...]:
+        return sum((part.covariates for part in self.parts), ())
+
+    def read(self, data: Sequences) -> Bundle:
+        values = as_columns(data.values, self.n_dims)
         encoded = []
         for part, columns in zip(self.parts, self.columns, strict=True):
             try:
-                encoded.append(part.encode(values[:, columns]))
+                encoded.append(part.read(data.replace(values=values[:, columns])))
             except RowError as error:
-                raise RowError(error.problem, error.row, columns[error.column or 0]) from None
-        return PartRows(encoded)
+                column = None if error.column is None else columns[error.column]
+                raise RowError(error.problem, error.row, column) from None
+        return Bundle(encoded)
 
-    def write_log_density(self, rows: PartRows, out: Floats) -> None:
+    def write_log_density(self, rows: Bundle, out: Floats) -> None:
         (first, first_rows), *others = self._with_rows(rows)
         first.write_log_density(first_rows, out)
         (term,) = scratch("product", (len(rows), padded(self.n_states)))
@@ -92,15 +90,35 @@ class Product(Emission):
         samples = [part.sample(states, rng) for part in self.parts]
         return self._in_column_order(stack_columns(samples))
 
-    def statistics(self, rows: PartRows, weights: Floats) -> Statistics:
+    def sample_given(self, states: Ints, rng: np.random.Generator, steps: Sequences) -> Array:
+        samples = [part.sample_given(states, rng, steps) for part in self.parts]
+        return self._in_column_order(stack_columns(samples))
+
+    def statistics(self, rows: Bundle, weights: Floats) -> Statistics:
         return tuple(part.statistics(own, weights) for part, own in self._with_rows(rows))
 
-    def prior(self, rows: PartRows, strength: float) -> list[Any]:
+    def prior(self, rows: Bundle, strength: float) -> list[Any]:
         return [part.prior(own, strength) for part, own in self._with_rows(rows)]
 
-    def maximize(self, statistics: Statistics, prior: list[Any]) -> Self:
-        triples = zip(self.parts, statistics, prior, strict=True)
-        return self._with([part.maximize(sums, own) for part, sums, own in triples])
+    def maximize(self, statistics: Statistics, prior: list[Any], known: Known = NOTHING) -> Self:
+        return self._with(
+            [
+                part.maximize(statistics[n], prior[n], known.within(f"parts[{n}]."))
+                for n, part in enumerate(self.parts)
+            ]
+        )
+
+    def start(self, rows: Bundle, weights: Floats, prior: list[Any], n_states: int) -> Self:
+        triples = zip(self.parts, rows.parts, prior, strict=True)
+        return self._with([part.start(own, weights, p, n_states) for part, own, p in triples])
+
+    def learnable(self) -> dict[str, Parameter]:
+        named = [prefixed(f"parts[{n}].", part.learnable()) for n, part in enumerate(self.parts)]
+        return {name: parameter for own in named for name, parameter in own.items()}
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        own = [unprefixed(f"parts[{n}].", changes) for n in range(len(self.parts))]
+        return self._with([p.replace(c) if c else p for p, c in zip(self.parts, own, strict=True)])
 
     @property
     def n_parameters(self) -> int:
@@ -109,12 +127,30 @@ class Product(Emission):
     def take(self, states: Ints) -> Self:
         return self._with([part.take(states) for part in self.parts])
 
-    def features(self, rows: PartRows) -> Floats:
+    def features(self, rows: Bundle) -> Floats:
         return np.hstack([part.features(own) for part, own in self._with_rows(rows)])
 
+    def _owner(self, column: int) -> int:
+        return next(n for n, columns in enumerate(self.columns) if column in columns)
+
+    def part_of(self, column: int) -> tuple[Emission, int]:
+        return self.parts[self._owner(column)], self.columns[self._owner(column)].index(column)
+
     def marginal(self, column: int) -> Emission:
-        number = next(n for n, columns in enumerate(self.columns) if column in columns)
-        return self.parts[number].marginal(self.columns[number].index(column))
+        part, place = self.part_of(column)
+        return part.marginal(place)
+
+    def cumulative(self, data: Sequences, column: int) -> tuple[Floats, Floats]:
+        part, place = self.part_of(column)
+        values = as_columns(data.values, self.n_dims)[:, self.columns[self._owner(column)]]
+        return part.cumulative(data.replace(values=values), place)
+
+    def ahead(self, outlook: Outlook) -> list[Emission]:
+        past = as_columns(outlook.past, self.n_dims)
+        pairs = zip(self.parts, self.columns, strict=True)
+        coming = [part.ahead(outlook._replace(past=past[:, own])) for part, own in pairs]
+        steps = range(max(map(len, coming)))
+        return [self._with([own[step % len(own)] for own in coming]) for step in steps]
 
     def moments(self) -> tuple[Floats, Floats]:
         means, variances = zip(*(part.moments() for part in self.parts), strict=True)

@@ -28,13 +28,13 @@ class Spread(NamedTuple):
     typical: Floats
     """The covariance (D, D) that the prior draws towards."""
     floors: Floats
-    """The least variance (D,) of each column."""
+    """The least variance of each column: (D,), or (K, D) if there are no spikes."""
     spikes: list[Spike]
 
     def floors_at(self, means: Floats) -> Floats:
         """The least variances of states with these means: (K, D), or (1, D) for all of them."""
         if not self.spikes:
-            return self.floors[None]
+            return self.floors.reshape(-1, means.shape[1])
         floors = np.tile(self.floors, (len(means), 1))
         for column, value, blur in self.spikes:
             distances = np.minimum(abs(means[:, column] - value) / blur, 10)

@@ -1,24 +1,28 @@
 """The hidden part of an HMM: the initial distribution and the transitions."""
 
+import math
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
 from latens.arrays import GROUP, Array, Floats, Ints, log, pad_columns, read_only
-from latens.emissions import Categorical
+from latens.covariates import Covariates
+from latens.emissions.base import Statistics
 from latens.emissions.count_kernels import update_rows
-from latens.errors import DataError, ModelError, RowError
+from latens.emissions.proportions import updated_rows
+from latens.errors import ModelError
 from latens.hmm.kernels import counts, sampling
 from latens.hmm.kernels.rings import DenseMax, DenseSum, Ring, SparseMax, SparseSum
 from latens.hmm.pattern import Pattern
+from latens.hmm.steps import NONE, read_actions
+from latens.parameters import NOTHING, Known, Parameter, prefixed, unprefixed
 from latens.sequences import Sequences
-
-NO_ACTIONS: Ints = read_only(np.empty(0, np.int64))
 
 
 class Form(NamedTuple):
@@ -28,8 +32,38 @@ class Form(NamedTuple):
     actions: tuple[Any, ...] | None = None
 
 
+class Transition(checks.Frozen, ABC):
+    """Transitions that are more than matrices."""
+
+    n_states: int
+
+    @abstractmethod
+    def chain(self, initial: Floats) -> "Chain": ...
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+
+    @abstractmethod
+    def learnable(self) -> dict[str, Parameter]: ...
+
+    @abstractmethod
+    def reordered(self, order: Ints) -> Self: ...
+
+    def replace(self, changes: Mapping[str, Any]) -> Self:
+        return type(self)(**{**self.parameters(), **changes})
+
+
 class Chain:
-    """A Markov chain, as the probabilities of the moves in a `Pattern`."""
+    """A Markov chain, as the probabilities of the moves in a `Pattern`.
+
+    `moves` is flat, or has a row for each of some steps. An "action" then counts those rows.
+    """
+
+    is_plain: ClassVar[bool] = True
+    covariates: tuple[Covariates, ...] = ()
+    owners: Ints | None = None
+    """Where the model's states are cut into stages: the state of each. The first K open them."""
 
     def __init__(self, initial: Floats, pattern: Pattern, moves: Floats, form: Form) -> None:
         self.initial, self.pattern, self.moves, self.form = initial, pattern, moves, form
@@ -39,8 +73,14 @@ class Chain:
     @classmethod
     def checked(cls, initial: ArrayLike, transition: Any) -> "Chain":
         start = checks.distributions("initial", initial, 1)
-        matrices, actions = _by_action(transition)
         n_states = len(start)
+        if isinstance(transition, Transition):
+            if transition.n_states != n_states:
+                raise ModelError(
+                    f"transition has {transition.n_states} states, but initial has {n_states}"
+                )
+            return transition.chain(start.copy())
+        matrices, actions = _by_action(transition)
         names = ["transition"] if actions is None else [f"transition[{a!r}]" for a in actions]
         entries = [_entries(*pair, n_states) for pair in zip(names, matrices, strict=True)]
         rows = np.concatenate([a * n_states + part[0] for a, part in enumerate(entries)])
@@ -55,7 +95,76 @@ class Chain:
         )
         pattern = Pattern(len(matrices), n_states, rows, targets)
         form = Form(any(map(_is_sparse, matrices)), actions)
-        return cls(start.copy(), pattern, moves / divisors[rows], form)
+        return Chain(start.copy(), pattern, moves / divisors[rows], form)
+
+    @property
+    def opening(self) -> Floats:
+        """The initial distribution over the model's states."""
+        return self.initial
+
+    @property
+    def transition(self) -> Any:
+        """As `HMM` takes it."""
+        actions = self.form.actions
+        return (
+            self.matrices[0] if actions is None else dict(zip(actions, self.matrices, strict=True))
+        )
+
+    def learnable(self) -> dict[str, Parameter]:
+        initial = {"initial": Parameter(read_only(self.opening), "simplex", None)}
+        if not self.is_plain:
+            return initial | prefixed("transition.", self.transition.learnable())
+        by_action = self.form.actions is not None
+        matrices = self.matrices if by_action else self.matrices[0]
+        return initial | {"transition": Parameter(matrices, "simplex", int(by_action))}
+
+    def replace(self, changes: Mapping[str, Floats]) -> "Chain":
+        """The same, with other values for some of `learnable`, but the same zeros."""
+        initial, pattern = np.array(changes.get("initial", self.opening)), self.pattern
+        if not self.is_plain:
+            transition: Transition = self.transition.replace(unprefixed("transition.", changes))
+            return transition.chain(initial)
+        moves = self.moves
+        if "transition" in changes:
+            moves = changes["transition"].reshape(-1, self.n_states)[pattern.rows, pattern.targets]
+        return Chain(initial, pattern, moves, self.form)
+
+    def read(self, data: Sequences, action: str, skip_first: bool = True) -> Array:
+        """What drives the move into each step; nothing, for a single matrix."""
+        actions = self.form.actions
+        return NONE if actions is None else read_actions(data, actions, action, skip_first)
+
+    def over(self, drivers: Array) -> tuple["Chain", Ints]:
+        """A chain for some steps, and each one's action in it."""
+        return self, drivers
+
+    def columns(self, best_path: bool) -> int:
+        """The numbers that a pass holds for each step."""
+        return self.pattern.width * (1 if self.pattern.sums_densely or best_path else 2)
+
+    @property
+    def step_cost(self) -> float:
+        return self.pattern.step_cost
+
+    def fold(self, values: Floats) -> Floats:
+        """Add up the stages of each state, along the last axis."""
+        return values
+
+    @property
+    def table(self) -> tuple[Ints, Ints, Floats]:
+        """The moves in compressed rows, as the kernels in `stepping` take them."""
+        moves = self.moves.reshape(-1, len(self.pattern.targets))
+        return self.pattern.row_starts, self.pattern.targets, moves
+
+    def _placed(self, blank: Floats, cells: Ints, values: Floats) -> Floats:
+        """Copies of `blank`, one after another, each with a row of `values` in its `cells`."""
+        if values.ndim == 1:
+            placed = blank.copy()
+            placed.ravel()[cells] = values
+            return placed
+        placed = np.empty((len(values), blank.size))
+        counts.place(blank.ravel(), cells, values, placed)
+        return placed.reshape(-1, *blank.shape[1:])
 
     @cached_property
     def matrices(self) -> Any:
@@ -70,9 +179,8 @@ class Chain:
             for matrix in matrices:
                 matrix.data.setflags(write=False)
             return matrices
-        dense = np.zeros((pattern.n_actions, n, n))
-        dense[pattern.actions, pattern.sources, pattern.targets] = self.moves
-        return read_only(dense)
+        blank = np.zeros((pattern.n_actions, n, n))
+        return read_only(self._placed(blank, pattern.rows * n + pattern.targets, self.moves))
 
     def ring(self, kind: type, backward: bool = False) -> Ring:
         ring = self._rings.get((kind, backward))
@@ -82,104 +190,118 @@ class Chain:
         return ring
 
     def _dense_ring(self, kind: type, backward: bool) -> Ring:
-        pattern, n = self.pattern, self.n_states
-        panels = pattern.blank_panels.copy()
-        panels.ravel()[pattern.panel_cells(backward)] = self.moves
+        pattern, n, cells = self.pattern, self.n_states, self.pattern.panel_cells(backward)
         initial = np.zeros((1, pattern.width))
         if not backward:
             initial[0, :n] = self.initial
         if kind is DenseSum:
-            return DenseSum(panels, initial, n)
-        panels = log(panels)
-        arrivals = np.full((pattern.n_actions * n, pattern.width), -np.inf)
-        log_moves = panels.ravel()[pattern.panel_cells(backward)]
-        arrivals[pattern.actions * n + pattern.targets, pattern.sources] = log_moves
-        return DenseMax(panels, log(initial), n, arrivals)
+            return DenseSum(self._placed(pattern.blank_panels, cells, self.moves), initial, n)
+        log_moves, nowhere = (
+            log(self.moves),
+            np.full((pattern.n_actions * n, pattern.width), -np.inf),
+        )
+        arrival_cells = (pattern.actions * n + pattern.targets) * pattern.width + pattern.sources
+        panels = self._placed(log(pattern.blank_panels), cells, log_moves)
+        return DenseMax(panels, log(initial), n, self._placed(nowhere, arrival_cells, log_moves))
 
     def _sparse_ring(self, kind: type, backward: bool) -> Ring:
-        slots = self.pattern.slots(backward)
-        weights = np.zeros((len(slots.sources), GROUP))
-        weights[slots.slot, slots.lane] = self.moves
+        starts, sources, shared, slot, lane = self.pattern.slots(backward)
+        weights = self._placed(np.zeros(sources.shape), slot * GROUP + lane, self.moves)
+        if self.moves.ndim == 2:
+            starts = starts + len(sources) * np.arange(len(self.moves))[:, None]
+            sources = np.tile(sources, (len(self.moves), 1))
         initial = pad_columns(self.initial[None], 0.0)
         convert = log if kind is SparseMax else _split
-        ring: Ring = kind(*slots[:3], convert(weights), convert(initial), self.n_states)
+        ring: Ring = kind(
+            starts, sources, shared, convert(weights), convert(initial), self.n_states
+        )
         return ring
 
     def count_moves(
         self, ring: Ring, windows: Ints, actions: Ints, alpha: Floats, later: Floats, strip: Floats
     ) -> Floats:
-        """The expected number of times that each allowed move is made."""
-        pattern = self.pattern
+        """The expected number of times that each allowed move is made, shaped like `moves`."""
+        pattern, copies = self.pattern, self.moves.shape[:-1]
         if isinstance(ring, SparseSum):
-            slots = pattern.slots(False)
-            by_slot = np.zeros((len(slots.sources), GROUP))
+            slots, by_slot = pattern.slots(False), np.zeros(ring.sources.shape)
             counts.count_sparse(ring, windows, actions, alpha, later, by_slot)
-            return by_slot[slots.slot, slots.lane]
-        sums = np.zeros((pattern.n_actions * pattern.width, pattern.width))
+            return by_slot.reshape(*copies, -1).take(slots.slot * GROUP + slots.lane, -1)
+        sums = np.zeros((math.prod(copies) * pattern.n_actions * pattern.width, pattern.width))
         counts.count_dense(windows, actions, alpha, later, strip, sums)
-        return sums.take(pattern.count_cells) * self.moves
+        return sums.reshape(*copies, -1).take(pattern.count_cells, -1) * self.moves
 
-    def maximize(self, first_states: Floats, moves: Floats, strength: float) -> "Chain":
+    def attuned(self, drivers: Array) -> "Chain":
+        """The same chain, ready to learn from these steps."""
+        return self
+
+    def statistics(self, made: Floats, steps: "Chain", drivers: Array) -> Statistics:
+        """Additive statistics, from the moves that were `made` in a chain that `over` gave."""
+        return made
+
+    def maximize(
+        self, first_states: Floats, moves: Statistics, strength: float, known: Known = NOTHING
+    ) -> "Chain":
         """The M-step. Zeros stay zeros, and a row that nothing informs stays as it is."""
-        pattern, n = self.pattern, self.n_states
-        initial, updated = np.empty(n), np.empty(len(moves))
-        update_rows(first_states, pattern.one_row, strength / n, self.initial, initial)
+        pattern, updated = self.pattern, np.empty(len(self.moves))
+        belief = known.get("transition")
+        if belief is not None and belief.values is not None:
+            values = belief.values.reshape(self.n_states, pattern.n_actions, -1)
+            believed = values[pattern.sources, pattern.actions, pattern.targets]
+            moves = moves + belief.weights[pattern.sources] * believed
         update_rows(moves, pattern.row_starts, strength / len(moves), self.moves, updated)
-        return Chain(initial, pattern, updated, self.form)
+        if belief is not None:
+            updated = np.where(belief.frozen[pattern.sources], self.moves, updated)
+        return Chain(
+            self._updated_opening(first_states, strength, known), pattern, updated, self.form
+        )
+
+    def _updated_opening(self, first_states: Floats, strength: float, known: Known) -> Floats:
+        old = self.opening
+        if "initial" in known:
+            seen = first_states[None, : len(old)]
+            return updated_rows("initial", seen, old[None], strength, known).ravel()
+        new = np.empty(len(old))
+        update_rows(first_states, _one_row(len(old)), strength / len(old), old, new)
+        return new
 
     def step(self, probs: Floats, action: int) -> Floats:
         """Where the chain is one step after `probs`."""
         return np.asarray(probs @ self.matrices[action])
 
-    def probability_of(self, actions: Ints | int, sources: Ints, targets: Ints) -> Floats:
-        n = self.n_states
-        allowed = self.pattern.rows * n + self.pattern.targets
-        wanted = (actions * n + sources) * n + targets
-        places = np.minimum(np.searchsorted(allowed, wanted), len(allowed) - 1)
-        return np.where(allowed[places] == wanted, self.moves[places], 0.0)
+    def step_each(self, probs: Floats, actions: Ints) -> Floats:
+        """As `step`, where each row of `probs` has its own action, if there are any."""
+        if self.moves.ndim == 2:
+            return np.asarray(np.einsum("ti,tij->tj", probs, self.matrices[actions]))
+        moved = np.empty_like(probs)
+        for action in range(self.pattern.n_actions):
+            rows = actions == action if len(actions) else slice(None)
+            moved[rows] = self.step(probs[rows], action)
+        return moved
 
-    def sample(self, n_steps: int, actions: Ints, rng: np.random.Generator) -> Ints:
-        path, pattern = np.empty(n_steps, np.int64), self.pattern
-        path[:1] = rng.choice(self.n_states, p=self.initial)
-        matrix = (pattern.row_starts, pattern.targets, self.moves)
-        sampling.walk(*matrix, self.n_states, actions, rng.random(n_steps), path)
+    def stages_along(self, path: Ints, firsts: Ints) -> Ints:
+        """The stages that a path of states goes through."""
         return path
 
+    def probability_of(self, actions: Ints | int, sources: Ints, targets: Ints) -> Floats:
+        n, (copy, action) = self.n_states, np.divmod(actions, self.pattern.n_actions)
+        allowed = self.pattern.rows * n + self.pattern.targets
+        wanted = (action * n + sources) * n + targets
+        places = np.minimum(np.searchsorted(allowed, wanted), len(allowed) - 1)
+        return np.where(allowed[places] == wanted, self.table[2][copy, places], 0.0)
 
-def action_column(data: Sequences, name: str | None, skip_first: bool) -> tuple[Array, Ints]:
-    """The actions that drive a move, and their rows. The first of a sequence drives nothing."""
-    values = data.inputs.get(name, data.inputs.get(None))
-    if values is None:
-        raise DataError(
-            "this model has a transition matrix for each action; pass inputs, as an array or "
-            f"with a column {name!r}"
-        )
-    if values.size != len(values):
-        raise DataError(f"inputs has shape {values.shape}, but each step has one action")
-    rows = np.arange(len(values))
-    if skip_first:
-        rows = np.delete(rows, data.filled_offsets[:-1])
-    return values.reshape(-1)[rows], rows
+    def sample(self, n_steps: int, actions: Ints, rng: np.random.Generator) -> Ints:
+        path = np.empty(n_steps, np.int64)
+        path[:1] = rng.choice(self.n_states, p=self.initial)
+        sampling.walk(*self.table, self.n_states, actions, rng.random(n_steps), path)
+        return self.states_of(path)
+
+    def states_of(self, stages: Ints) -> Ints:
+        return stages if self.owners is None else self.owners[stages]
 
 
-def read_actions(
-    data: Sequences, actions: tuple[Any, ...] | None, name: str, skip_first: bool = True
-) -> Ints:
-    """Each step's action, as an index into `actions`."""
-    if actions is None:
-        if None in data.inputs:
-            raise DataError("inputs were given, but this model has only one transition matrix")
-        return NO_ACTIONS
-    values, rows = action_column(data, name, skip_first)
-    codes = np.zeros(data.n_steps, np.int64)
-    try:
-        codes[rows] = Categorical.uniform(actions).encode(values)
-    except RowError as error:
-        problem = error.problem.replace("the symbol", "the action", 1)
-        raise RowError(problem, int(rows[error.row])) from None
-    for row in np.flatnonzero(codes == len(actions))[:1]:
-        raise RowError("the action is missing", int(row))
-    return read_only(codes)
+@cache
+def _one_row(size: int) -> Ints:
+    return np.array([0, size])
 
 
 def _split(values: Floats) -> Floats:

@@ -14,6 +14,7 @@ from latens.hmm.passes import run
 from latens.hmm.tasks import Expect, Score
 from latens.hmm.trellis import Job
 from latens.parallel import scratch
+from latens.parameters import NOTHING, Known
 from latens.progress import Progress
 from latens.simd import TILE
 
@@ -29,8 +30,11 @@ _EXPECT, _SCORE = Expect(), Score()
 class Climb:
     """One run of EM, which can be paused, compared with others, and taken further."""
 
-    def __init__(self, job: Job, strength: float, emission_prior: Any) -> None:
-        self.job, self.strength, self.emission_prior = job, strength, emission_prior
+    def __init__(
+        self, job: Job, strength: float, emission_prior: Any, known: Known = NOTHING
+    ) -> None:
+        self.job = job if job.chain.is_plain else job._replace(chain=job.chain.attuned(job.drivers))
+        self.strength, self.emission_prior, self.known = strength, emission_prior, known
         self.history: list[float] = []
         self.remaining = math.inf
         """An estimate of how much more the log-likelihood would rise."""
@@ -39,15 +43,15 @@ class Climb:
         self._statistics: Statistics = None
         pattern = job.chain.pattern
         is_short = pattern.sums_densely and is_small(len(job.rows), pattern.step_cost)
-        self._short = whole_sequences(job.offsets) if is_short else None
+        self._short = whole_sequences(job.offsets) if is_short and job.chain.is_plain else None
         self.log_likelihood = self._expect()
 
     def _expect_short(self, batch: Batch) -> float:
-        chain, emission, rows, actions, _ = self.job
+        chain, emission, rows, actions, _, _ = self.job
         pattern, width = chain.pattern, chain.pattern.width
         shapes = (3, batch.n_rows, width), (2, batch.n_rows), (3, pattern.n_actions, width**2)
         buffers, shifts, panels, strip = scratch("short", *shapes, (STRIP_ROWS, TILE))
-        emission.write_log_density(rows, buffers[0])
+        self.job.write_evidence(0, batch.n_rows, buffers[0])
         first_states, counts = np.zeros(width), np.empty(len(chain.moves))
         log_likelihood = expect_densely(
             chain.initial,
@@ -83,8 +87,9 @@ class Climb:
         if self._statistics is None:
             self._expect()
         job, (first_states, moves, emitted) = self.job, self._statistics
-        chain = job.chain.maximize(first_states, moves, self.strength)
-        self.job = Job(chain, job.emission.maximize(emitted, self.emission_prior), *job[2:])
+        chain = job.chain.maximize(first_states, moves, self.strength, self.known)
+        emission = job.emission.maximize(emitted, self.emission_prior, self.known)
+        self.job = Job(chain, emission, *job[2:])
         self._statistics = None
         self.history.append(self.log_likelihood)
         if is_last and not self._short:

@@ -7,20 +7,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, Seed, log, read_only
+from latens.arrays import Array, Floats, Ints, Seed, log, padded, read_only
+from latens.checks import check_size
+from latens.covariates import Covariates
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
 from latens.frames import is_frame
 from latens.hmm import em, posterior, tasks
-from latens.hmm.chain import Chain, read_actions
+from latens.hmm.chain import Chain
+from latens.hmm.fitted import Fit
+from latens.hmm.forecast import Forecast, project, split_off_future
+from latens.hmm.online import OnlineHMM
 from latens.hmm.passes import Outcome, Totals, run
-from latens.hmm.results import Fit, Forecast, Path, Posterior, Sample
+from latens.hmm.results import Path, Posterior, Sample
+from latens.hmm.steps import check_readers, read_labels
 from latens.hmm.trellis import Job
+from latens.parameters import NOTHING, Parameter, read_known
 from latens.progress import Progress
-from latens.sequences import Sequences, as_sequences, named_columns
-
-MOST_RESULT_NUMBERS = 1 << 31
-"""The most numbers (16 GB) in a result whose size an argument sets."""
+from latens.sequences import Sequences, as_sequences
 
 _SCORE = tasks.Score()
 _JOINT_BLOCK = 1 << 18
@@ -32,11 +36,13 @@ class HMM(checks.Frozen):
     `initial` (K,) is the distribution at the first observation, and `transition[i, j]` the
     probability of moving from i to j. `transition` is a dense or SciPy sparse (K, K) matrix, or
     a list or dict of them, one for each action; `inputs[t]` then picks the move into step t.
+    It may also be a `LogisticTransition` or a `SemiMarkov`.
 
     `states` names the states. `columns` names the observed columns, so that those of a data
     frame are matched by name. `action` names the column of `inputs` that holds the actions.
 
     Every verb takes `y` as (T,) or (T, D), a frame, or `Sequences`; NaN and None are gaps.
+    `labels` gives the state at the steps where it is known, and None elsewhere.
     A pass costs O(T K^2), or O(T non-zeros) if few moves are allowed.
 
     >>> from latens import Categorical
@@ -63,7 +69,7 @@ class HMM(checks.Frozen):
         action: str = "action",
     ) -> None:
         chain = Chain.checked(initial, transition)
-        n_states = chain.n_states
+        n_states = len(chain.opening)
         if not isinstance(emission, Emission):
             raise ModelError(f"emission must be one such as Gaussian(...), not {emission!r}")
         if emission.n_states != n_states:
@@ -81,17 +87,16 @@ class HMM(checks.Frozen):
 
     @property
     def n_states(self) -> int:
-        return self._chain.n_states
+        return self.emission.n_states
 
     @property
     def initial(self) -> Floats:
-        return read_only(self._chain.initial)
+        return read_only(self._chain.opening)
 
     @property
     def transition(self) -> Any:
         """(K, K), or one for each of `actions`; sparse if it was given so."""
-        matrices = self._chain.matrices
-        return matrices[0] if self.actions is None else matrices
+        return self._chain.transition if self.actions is None else self._chain.matrices
 
     @property
     def actions(self) -> tuple[Any, ...] | None:
@@ -103,15 +108,28 @@ class HMM(checks.Frozen):
         n_dims = self.emission.n_dims
         return self.columns or (("y",) if n_dims == 1 else tuple(f"y{d}" for d in range(n_dims)))
 
+    @property
+    def _covariates(self) -> tuple[Covariates, ...]:
+        return self._chain.covariates + self.emission.covariates
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The numeric inputs that the transitions or the emission read."""
+        return tuple(dict.fromkeys(name for own in self._covariates for name in own.labels))
+
+    @property
+    def reads_inputs(self) -> bool:
+        return self.actions is not None or bool(self._covariates)
+
     def name_states(self, states: Ints) -> Array:
         """The names of states given by index."""
         if self.states == tuple(range(self.n_states)):
             return states
         return np.fromiter(self.states, object)[states]
 
-    def log_likelihood(self, y: Any, inputs: Any = None) -> float:
+    def log_likelihood(self, y: Any, inputs: Any = None, *, labels: Any = None) -> float:
         """log p(y), or -inf if `y` is impossible. Memory does not grow with T K."""
-        return run(self._prepare(y, inputs)[1], _SCORE).log_likelihood
+        return run(self._prepare(y, inputs, labels)[1], _SCORE).log_likelihood
 
     def sequence_log_likelihoods(self, y: Any, inputs: Any = None) -> Floats:
         """log p(y) of each sequence; 0 for an empty one."""
@@ -121,9 +139,9 @@ class HMM(checks.Frozen):
             np.add.at(scores, _sequences_of(data, outcome), outcome.scores)
         return scores
 
-    def step_log_likelihoods(self, y: Any, inputs: Any = None) -> Floats:
+    def step_log_likelihoods(self, y: Any, inputs: Any = None, *, labels: Any = None) -> Floats:
         """log p(y[t] | earlier steps), (T,); -inf from an impossible step to its sequence's end."""
-        return _step_scores(self._prepare(y, inputs)[1])
+        return _step_scores(self._prepare(y, inputs, labels)[1])
 
     def log_joint(self, y: Any, states: ArrayLike, inputs: Any = None) -> float:
         """log p(y, states) for a path of state indices: (T,), or a column of the data's frame."""
@@ -137,67 +155,71 @@ class HMM(checks.Frozen):
             path = path[data.origin.rows]
         path, firsts = path.astype(np.int64), job.offsets[:-1]
         later = np.delete(np.arange(len(path)), firsts)
-        actions = job.actions[later] if len(job.actions) else 0
-        moves = self._chain.probability_of(actions, path[later - 1], path[later])
+        chain, actions = self._chain.over(job.drivers)
+        stages = chain.stages_along(path, firsts)
+        taken = actions[later] if len(actions) else 0
+        moves = chain.probability_of(taken, stages[later - 1], stages[later])
         total = log(self.initial[path[firsts]]).sum() + log(moves).sum()
-        block = max(1, _JOINT_BLOCK // self._chain.pattern.width)
+        block = max(1, _JOINT_BLOCK // padded(self.n_states))
         for first in range(0, len(path), block):
             visited = path[first : first + block]
             densities = self.emission.log_density_of_rows(job.rows[first : first + block])
             total += densities[np.arange(len(visited)), visited].sum()
         return float(total)
 
-    def filter(self, y: Any, inputs: Any = None) -> Posterior:
+    def filter(self, y: Any, inputs: Any = None, *, labels: Any = None) -> Posterior:
         """P(state at t | y up to t), (T, K)."""
-        data, job = self._prepare(y, inputs)
-        return Posterior(*_probabilities(data, job, tasks.Filter), self, data)
+        data, job = self._prepare(y, inputs, labels)
+        return Posterior(*_per_step(data, job, tasks.Filter, self.n_states), self, data)
 
-    def smooth(self, y: Any, inputs: Any = None, *, pairwise: bool = False) -> Posterior:
+    def smooth(
+        self, y: Any, inputs: Any = None, *, pairwise: bool = False, labels: Any = None
+    ) -> Posterior:
         """P(state at t | all of y), (T, K); with `pairwise`, also that of each move."""
-        data, job = self._prepare(y, inputs)
-        if pairwise:
-            check_size("pairwise marginals", data.n_steps * self.n_states**2)
-        result = Posterior(*_probabilities(data, job, tasks.Smooth), self, data)
-        if pairwise:
-            log_filtered, _ = _probabilities(data, job, tasks.LogFilter)
-            result.pairwise = posterior.pairwise_marginals(job, log_filtered, result.probs)
-        return result
+        data, job = self._prepare(y, inputs, labels)
+        if not pairwise:
+            return Posterior(*_per_step(data, job, tasks.Smooth, self.n_states), self, data)
+        check_size("pairwise marginals", data.n_steps * self.n_states**2)
+        probs, log_likelihood = _per_step(data, job, tasks.Smooth)
+        pairs = posterior.pairwise_marginals(job, _per_step(data, job, tasks.LogFilter)[0], probs)
+        return Posterior(self._chain.fold(probs), log_likelihood, self, data, pairs)
 
-    def viterbi(self, y: Any, inputs: Any = None) -> Path:
+    def viterbi(self, y: Any, inputs: Any = None, *, labels: Any = None) -> Path:
         """The most probable path."""
+        data, job = self._prepare(y, inputs, labels)
+        stages = np.empty(data.n_steps, np.int64)
+        log_prob = _run_or_raise(data, job, tasks.Decode(stages)).log_likelihood
+        return Path(self._chain.states_of(stages), log_prob, self, data)
+
+    def best_paths(self, y: Any, n: int, inputs: Any = None) -> list[Path]:
+        """The `n` most probable paths, best first; fewer if there are no more. O(n T K)."""
+        n = checks.whole_number("n", n, 1)
         data, job = self._prepare(y, inputs)
-        states = np.empty(data.n_steps, np.int64)
-        return Path(
-            states, _run_or_raise(data, job, tasks.Decode(states)).log_likelihood, self, data
-        )
+        check_size("these paths", min(n, self.n_states ** min(data.n_steps, 64)) * data.n_steps)
+        scores, best = _per_step(data, job, tasks.BestScores)
+        found = posterior.best_paths(job, scores, n)
+        return [Path(states, best - loss, self, data) for states, loss in found]
 
     def forecast(
         self, y: Any, steps: int = 1, inputs: Any = None, *, future_inputs: Any = None
     ) -> Forecast:
         """The states and observations of the `steps` steps after `y`.
 
-        A model with actions needs those of the coming steps: as `future_inputs`, or as `steps`
-        more rows of `inputs`.
+        A model that reads inputs needs those of the coming steps: as `future_inputs`, or as
+        `steps` more rows of `inputs`.
         """
         steps = checks.whole_number("steps", steps, 1)
         data = as_sequences(y, None, self.columns)
         check_size("this forecast", len(data) * steps * self.n_states)
-        if self.actions is not None and future_inputs is None:
-            inputs, future_inputs = _split_off_future(data, inputs, steps)
+        if self.reads_inputs and future_inputs is None:
+            inputs, future_inputs = split_off_future(data, inputs, steps)
         data, job = self._prepare(y, inputs)
-        ahead = self._read_actions(steps, future_inputs, skip_first=False)
-        latest = np.tile(self.initial, (len(data), 1))
-        filled = data.lengths > 0
+        latest = np.tile(self._chain.initial, (len(data), 1))
         for outcome in _run_or_raise(data, job, tasks.LastFiltered()).outcomes:
             # A sequence's last window comes last, and so is the one that stays.
             for sequence, probs in zip(_sequences_of(data, outcome), outcome.value, strict=True):
                 latest[sequence] = probs
-        probs = np.empty((len(data), steps, self.n_states))
-        for step in range(steps):
-            moved = self._chain.step(latest, ahead[step] if len(ahead) else 0)
-            # With no data, the first step ahead is the one that `initial` describes.
-            latest = probs[:, step] = moved if step else np.where(filled[:, None], moved, latest)
-        return Forecast(probs.reshape(-1, self.n_states), self, data)
+        return project(self, data, latest, *self._unobserved(steps, future_inputs, False))
 
     def residuals(self, y: Any, inputs: Any = None, rng: Seed = 0) -> Floats:
         """Where each value fell in its forecast from the steps before, as a normal score, (T, D).
@@ -206,22 +228,23 @@ class HMM(checks.Frozen):
         discrete values over their share of the scale.
         """
         data, job = self._prepare(y, inputs)
-        filtered, _ = _probabilities(data, job, tasks.Filter)
-        return posterior.residuals(job, filtered, data.values, checks.generator(rng))
+        predicted, _ = _per_step(data, job, tasks.Predict, self.n_states)
+        return posterior.residuals(self.emission, data, predicted, checks.generator(rng))
 
     def sample(self, n: int, rng: Seed = None, inputs: Any = None) -> Sample:
         """Simulate `n` steps."""
         n, random = checks.whole_number("n", n, 0), checks.generator(rng)
         check_size("this sample", n * (2 + self.emission.n_dims))
-        states = self._chain.sample(n, self._read_actions(n, inputs, skip_first=True), random)
-        return Sample(states, self.emission.sample(states, random), self)
+        steps, chain, actions = self._unobserved(n, inputs, skip_first=True)
+        states = chain.sample(n, actions, random)
+        return Sample(states, self.emission.sample_given(states, random, steps), self)
 
     def sample_posterior(self, y: Any, n: int = 1, rng: Seed = None, inputs: Any = None) -> Ints:
         """`n` paths drawn from P(states | y), (n, T)."""
         n, random = checks.whole_number("n", n, 0), checks.generator(rng)
         data, job = self._prepare(y, inputs)
         check_size("these paths", n * data.n_steps)
-        return posterior.sample_paths(job, _probabilities(data, job, tasks.LogFilter)[0], n, random)
+        return posterior.sample_paths(job, _per_step(data, job, tasks.LogFilter)[0], n, random)
 
     def fit(
         self,
@@ -231,75 +254,81 @@ class HMM(checks.Frozen):
         max_iter: int = em.MAX_ITERATIONS,
         tol: float = em.TOLERANCE,
         prior: float = em.PRIOR,
+        labels: Any = None,
+        frozen: Any = (),
+        priors: Any = None,
     ) -> Fit:
         """Run EM from this model, keeping its zeros and its kind of covariance.
 
         It stops once less than `tol` of log-likelihood is left to gain; `tol=0` runs every
         iteration. `prior` weighs as that many observations; 0 gives maximum likelihood.
+
+        `frozen` lists names from `learnable()`, or maps them to the states for which they keep
+        their values. `priors` maps such names to `(values, weight in observations)`.
         """
         max_iter = checks.whole_number("max_iter", max_iter, 0)
         tol, prior = checks.non_negative("tol", tol), checks.non_negative("prior", prior)
-        data, job = self._prepare(y, inputs)
+        known = NOTHING
+        if priors is not None or not isinstance(frozen, tuple) or frozen:
+            groups = {"emission": self.emission.learnable()}
+            known = read_known(self.learnable(), groups, self.states, frozen, priors)
+        data, job = self._prepare(y, inputs, labels)
         if data.n_steps == 0:
             raise DataError("y has no steps to learn from")
-        climb = em.Climb(job, prior, self.emission.prior(job.rows, prior))
+        climb = em.Climb(job, prior, self.emission.prior(job.rows, prior), known)
         if climb.log_likelihood == -np.inf:
-            _raise_impossible(data, job)
+            raise_impossible(data, job)
         with Progress() as progress:
             converged = climb.finish(max_iter, tol, progress)
         learned = {"_chain": climb.job.chain, "emission": climb.job.emission}
         model = self._trusted(**{**vars(self), "columns": self.columns or data.columns, **learned})
-        return Fit(model, climb.log_likelihood, converged, np.array(climb.history))
+        history = np.array(climb.history)
+        return Fit(model, climb.log_likelihood, converged, history, climb.job, known)
+
+    def online(self, lag: int) -> OnlineHMM:
+        """The filter that a `Tracker` drives."""
+        return OnlineHMM(self, lag)
+
+    def learnable(self) -> dict[str, Parameter]:
+        """The parameters that learning changes, by the names that `fit` and `intervals` use."""
+        return self._chain.learnable() | self.emission.learnable()
 
     def parameters(self) -> dict[str, Any]:
         """The constructor's arguments."""
-        transition = self.transition
-        if self.actions is not None:
-            transition = dict(zip(self.actions, transition, strict=True))
+        parts = {"transition": self._chain.transition, "emission": self.emission}
         names = {"states": self.states, "columns": self.columns, "action": self.action}
-        return {
-            "initial": self.initial,
-            "transition": transition,
-            "emission": self.emission,
-            **names,
-        }
+        return {"initial": self.initial, **parts, **names}
 
     def __repr__(self) -> str:
-        return f"HMM({self.emission!r})"
+        transition = "" if self._chain.is_plain else f", {self.transition!r}"
+        return f"HMM({self.emission!r}{transition})"
 
-    def _prepare(self, y: Any, inputs: Any) -> tuple[Sequences, Job]:
-        data = as_sequences(y, inputs, self.columns)
+    def _prepare(self, y: Any, inputs: Any, labels: Any = None) -> tuple[Sequences, Job]:
+        data = as_sequences(y, inputs, self.columns, lambda: self._named_inputs(labels))
+        if data.inputs:
+            check_readers(data, self.actions is not None, self._covariates)
         try:
-            rows = self.emission.encode(data.values)
-            actions = read_actions(data, self.actions, self.action)
+            rows, drivers = self.emission.read(data), self._chain.read(data, self.action)
+            known = read_labels(data, labels, self.states)
         except RowError as error:
             raise data.restate(error) from None
-        return data, Job(self._chain, self.emission, rows, actions, data.filled_offsets)
+        return data, Job(self._chain, self.emission, rows, drivers, data.filled_offsets, known)
 
-    def _read_actions(self, n_steps: int, inputs: Any, skip_first: bool) -> Ints:
-        steps = as_sequences(np.empty((n_steps, 0)), inputs)
+    def _named_inputs(self, labels: Any) -> list[str]:
+        names = [name for own in self._covariates for name in own.names or ()]
+        names += [labels] if isinstance(labels, str) else []
+        return list(dict.fromkeys(names + [self.action] * (self.actions is not None)))
+
+    def _unobserved(self, n: int, inputs: Any, skip_first: bool) -> tuple[Sequences, Chain, Ints]:
+        """`n` steps that have only inputs, and the chain over them."""
+        steps = as_sequences(np.empty((n, 0)), inputs)
+        check_readers(steps, self.actions is not None, self._covariates)
         try:
-            return read_actions(steps, self.actions, self.action, skip_first)
+            for covariates in self.emission.covariates:
+                covariates.read(steps)
+            return steps, *self._chain.over(self._chain.read(steps, self.action, skip_first))
         except RowError as error:
             raise DataError(f"inputs, {error}") from None
-
-
-def check_size(what: str, n_numbers: int) -> None:
-    if n_numbers > MOST_RESULT_NUMBERS:
-        raise ModelError(
-            f"{what} would take {n_numbers:,} numbers; the limit is {MOST_RESULT_NUMBERS:,}"
-        )
-
-
-def _split_off_future(data: Sequences, inputs: Any, steps: int) -> tuple[Any, Any]:
-    columns = named_columns(inputs) if inputs is not None and len(data) == 1 else {}
-    if {len(values) for values in columns.values()} != {data.n_steps + steps}:
-        raise DataError(
-            f"a forecast needs the {steps} coming actions: pass future_inputs, or "
-            f"{data.n_steps + steps} rows of inputs"
-        )
-    past = {name: values[: data.n_steps] for name, values in columns.items()}
-    return past, {name: values[data.n_steps :] for name, values in columns.items()}
 
 
 def _sequences_of(data: Sequences, outcome: Outcome) -> Ints:
@@ -313,25 +342,25 @@ def _step_scores(job: Job) -> Floats:
     return scores
 
 
-def _raise_impossible(data: Sequences, job: Job) -> NoReturn:
+def raise_impossible(data: Sequences, job: Job) -> NoReturn:
     row = int(np.argmax(_step_scores(job) == -np.inf))
     sequence, step, place = data.locate(row)
-    error = ImpossibleEvidenceError(
-        f"{place}: no state that the model can be in there can emit this observation"
-    )
-    error.row, error.sequence, error.step = row, sequence, step
-    raise error
+    place += ", given the labels" if len(job.labels) else ""
+    raise ImpossibleEvidenceError.at(place, row, sequence, step)
 
 
 def _run_or_raise(data: Sequences, job: Job, task: tasks.Task) -> Totals:
     totals = run(job, task)
     if totals.log_likelihood == -np.inf:
-        _raise_impossible(data, job)
+        raise_impossible(data, job)
     return totals
 
 
-def _probabilities(
-    data: Sequences, job: Job, task: type[tasks.Filter | tasks.LogFilter | tasks.Smooth]
+def _per_step(
+    data: Sequences, job: Job, task: type[tasks.PerStep], n_columns: int | None = None
 ) -> tuple[Floats, float]:
-    probs = np.empty((data.n_steps, job.chain.n_states))
-    return probs, _run_or_raise(data, job, task(probs)).log_likelihood
+    """A task's result, by default with a column for each stage, and the data's score."""
+    if n_columns is None:
+        check_size("the messages of all steps", data.n_steps * job.chain.n_states)
+    out = np.empty((data.n_steps, n_columns or job.chain.n_states))
+    return out, _run_or_raise(data, job, task(out)).log_likelihood

@@ -47,15 +47,15 @@ class Totals(NamedTuple):
 
 def run(job: Job, task: Task, margin: int | None = None) -> Totals:
     """Do a task. If the data are impossible, a task that needs a posterior is left undone."""
-    n_steps, pattern = len(job.rows), job.chain.pattern
+    n_steps, pattern, step_cost = len(job.rows), job.chain.pattern, job.chain.step_cost
     if n_steps == 0:
         return Totals(0.0, [])
-    if is_small(n_steps, pattern.step_cost):
+    if is_small(n_steps, step_cost):
         outcome = _evaluate(job, task, whole_sequences(job.offsets))
         return Totals(math.fsum(outcome.scores.tolist()), [outcome])
 
-    columns = pattern.width * (1 if pattern.sums_densely or task.best_path else 2)
-    sizes = Sizes.choose(n_steps, columns, pattern.step_cost, task.least_batches(columns))
+    columns = job.chain.columns(task.best_path)
+    sizes = Sizes.choose(n_steps, columns, step_cost, task.least_batches(columns))
     batches, long = sizes.share_out(job.offsets)
     outcomes = _evaluate_all(job, task, batches, columns)
     if long and not pattern.is_one_way:

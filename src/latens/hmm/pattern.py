@@ -34,7 +34,6 @@ class Pattern:
         self.rows, self.targets = rows, targets
         self.actions, self.sources = np.divmod(rows, n_states)
         self.row_starts = np.searchsorted(rows, np.arange(n_actions * n_states + 1))
-        self.one_row = np.array([0, n_states])
         self._panel_cells: dict[bool, Ints] = {}
         self._slots: dict[bool, Slots] = {}
 

@@ -1,72 +1,94 @@
-"""Quantities that follow from the filtered probabilities."""
+"""Quantities that follow from the messages of all steps."""
+
+import heapq
 
 import numpy as np
 
-from latens.arrays import Array, Floats, Ints, log
-from latens.emissions.base import as_columns
-from latens.hmm.kernels import sampling
+from latens.arrays import Array, Floats, Ints
+from latens.emissions import Emission
+from latens.hmm.chain import Chain
+from latens.hmm.kernels import sampling, stepping
 from latens.hmm.kernels.rings import SparseMax
 from latens.hmm.trellis import Job
+from latens.sequences import Sequences
 
-_BLOCK_ELEMENTS = 1 << 16
-_UNDERFLOW_MATTERS = 1e200
-"""How much later evidence must favour a state before underflow in its prediction shows."""
+
+def owners_of(chain: Chain) -> Ints:
+    return chain.states_of(np.arange(chain.n_states))
 
 
 def pairwise_marginals(job: Job, log_filtered: Floats, smoothed: Floats) -> Floats:
     """P(i at t, j at t + 1 | all data) for each step t that has a successor."""
-    chain = job.chain
-    pattern, n_states = chain.pattern, chain.n_states
-    moves = np.zeros((pattern.n_actions, n_states, n_states))
-    moves[pattern.actions, pattern.sources, pattern.targets] = chain.moves
-    steps = np.delete(np.arange(len(smoothed)), job.offsets[1:] - 1)
-    pairs = np.empty((len(steps), n_states, n_states))
-    block = max(1, _BLOCK_ELEMENTS // n_states**2)
-    for first in range(0, len(steps), block):
-        t, weights = steps[first : first + block], pairs[first : first + block]
-        matrices = moves[job.actions[t + 1] if len(job.actions) else 0]
-        # Each column, normalised, says where the chain came from, given where it went.
-        np.multiply(np.exp(log_filtered[t, :, None]), matrices, out=weights)
-        predicted = np.einsum("tij->tj", weights)
-        if (smoothed[t + 1] > _UNDERFLOW_MATTERS * predicted).any():
-            scores = log_filtered[t, :, None] + log(matrices)
-            np.exp(scores - np.maximum(scores.max(1, keepdims=True), -1e308), out=weights)
-            predicted = np.einsum("tij->tj", weights)
-        weights *= (smoothed[t + 1] / np.where(predicted > 0, predicted, 1))[:, None, :]
+    chain, actions = job.chain.over(job.drivers)
+    steps, n_states = (
+        np.delete(np.arange(len(smoothed)), job.offsets[1:] - 1),
+        job.emission.n_states,
+    )
+    pairs, work = np.zeros((len(steps), n_states, n_states)), np.empty((3, chain.n_states))
+    messages = (log_filtered, smoothed, owners_of(chain))
+    stepping.add_pairs(*chain.table, actions, steps, *messages, work, pairs)
     return pairs
 
 
-def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Generator) -> Ints:
-    ring = job.chain.ring(SparseMax)
+def _backwards(job: Job) -> tuple[tuple[SparseMax, Array, Ints], tuple[Ints, Floats]]:
+    """What the kernels that walk backwards read, and their room to work in."""
+    chain, actions = job.chain.over(job.drivers)
+    ring, ends = chain.ring(SparseMax), np.zeros(len(job.rows), bool)
     assert isinstance(ring, SparseMax)
-    paths, weights = np.empty((n_paths, len(log_filtered)), np.int64), np.empty(ring.n_states + 1)
+    ends[job.offsets[1:] - 1] = True
+    return (ring, ends, actions), (
+        np.empty(ring.n_states + 1, np.int64),
+        np.empty(ring.n_states + 1),
+    )
+
+
+def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Generator) -> Ints:
+    given, room = _backwards(job)
+    paths = np.empty((n_paths, len(log_filtered)), np.int64)
     for path in paths:
-        uniforms = rng.random(len(path))
-        sampling.sample_backwards(
-            ring, job.offsets, job.actions, log_filtered, uniforms, weights, path
-        )
-    return paths
+        sampling.sample_backwards(*given, log_filtered, rng.random(len(path)), *room, path)
+    return job.chain.states_of(paths)
 
 
-def residuals(job: Job, filtered: Floats, values: Array, rng: np.random.Generator) -> Floats:
+def best_paths(job: Job, best_scores: Floats, n_paths: int) -> list[tuple[Ints, float]]:
+    """The best paths, and how much each loses against the first.
+
+    Read backwards, any other path follows a better one, takes one other state, and from there
+    the best way again. So each path found offers its cheapest such turns to a heap.
+    """
+    (given, room), (n_steps, n_stages) = _backwards(job), best_scores.shape
+    found: list[tuple[Ints, float]] = []
+    heap = [(0.0, -1, n_steps, 0)]
+    while heap and len(found) < n_paths:
+        loss, parent, turn, state = heapq.heappop(heap)
+        path = found[parent][0].copy() if found else np.empty(n_steps, np.int64)
+        path[turn : turn + 1] = state
+        losses = np.full((turn, n_stages), np.inf)
+        sampling.complete_path(*given, best_scores, *room, path, losses)
+        wanted = min(n_paths - len(found), losses.size)
+        cells = np.argpartition(losses, wanted - 1, axis=None)[:wanted] if turn else np.empty(0)
+        for step, other in (divmod(int(cell), int(n_stages)) for cell in cells):
+            if losses[step, other] < np.inf:
+                heapq.heappush(heap, (loss + float(losses[step, other]), len(found), step, other))
+        found.append((path, float(loss)))
+        if len(heap) > 4 * n_paths:
+            heap = heapq.nsmallest(n_paths, heap)
+    return [(job.chain.states_of(path), loss) for path, loss in found]
+
+
+def normal_scores(below: Floats, upto: Floats, rng: np.random.Generator) -> Floats:
+    """Places in a distribution, spread at random over a value's own share, on a normal scale."""
     from scipy.special import ndtri
 
-    chain, emission = job.chain, job.emission
-    predicted = np.empty_like(filtered)
-    for action in range(chain.pattern.n_actions):
-        steps = job.actions[1:] == action if len(job.actions) else slice(None)
-        predicted[1:][steps] = chain.step(filtered[:-1][steps], action)
-    predicted[job.offsets[:-1]] = chain.initial
+    places = upto - rng.random(len(upto)) * (upto - below)
+    return np.asarray(ndtri(places.clip(1e-15, 1 - 1e-15)))
 
-    scores = np.empty((len(values), emission.n_dims))
-    for d, column in enumerate(as_columns(values, emission.n_dims).T):
-        marginal = emission.marginal(d)
-        numbers = marginal.as_numbers(column)
-        filled = np.nan_to_num(numbers)
-        below = (marginal.cdf(filled) * predicted).sum(1)
-        if marginal.is_discrete:
-            below -= rng.random(len(below)) * (
-                below - (marginal.cdf(filled - 1) * predicted).sum(1)
-            )
-        scores[:, d] = np.where(np.isnan(numbers), np.nan, ndtri(below.clip(1e-15, 1 - 1e-15)))
+
+def residuals(
+    emission: Emission, data: Sequences, predicted: Floats, rng: np.random.Generator
+) -> Floats:
+    scores = np.empty((data.n_steps, emission.n_dims))
+    for d in range(emission.n_dims):
+        below, upto = ((own * predicted).sum(1) for own in emission.cumulative(data, d))
+        scores[:, d] = normal_scores(below, upto, rng)
     return scores

@@ -41,7 +41,7 @@ class LastFiltered(Score):
         return np.exp(trellis.forward_edges()[:, 1]), None
 
 
-class _PerStep(Score):
+class PerStep(Score):
     needs_posterior = True
 
     def __init__(self, out: Array) -> None:
@@ -51,7 +51,7 @@ class _PerStep(Score):
         return self.out[trellis.batch.start : trellis.batch.stop]
 
 
-class StepScores(_PerStep):
+class StepScores(PerStep):
     needs_posterior = False
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
@@ -59,19 +59,31 @@ class StepScores(_PerStep):
         return None, None
 
 
-class Filter(_PerStep):
+class Filter(PerStep):
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         trellis.write_filtered(self._part(trellis))
         return None, None
 
 
-class LogFilter(_PerStep):
+class LogFilter(PerStep):
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         trellis.write_log_filtered(self._part(trellis))
         return None, None
 
 
-class Smooth(_PerStep):
+class BestScores(LogFilter):
+    """The score of the best path to each state, less that of the best of all."""
+
+    best_path = True
+
+
+class Predict(PerStep):
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        trellis.write_predicted(self._part(trellis))
+        return None, None
+
+
+class Smooth(PerStep):
     looks_ahead = True
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
@@ -79,14 +91,14 @@ class Smooth(_PerStep):
 
     def least_batches(self, columns: int) -> int:
         """Enough that two threads can work within the bound below."""
-        return 2 * round(2 * columns / int(self.out.shape[1]))
+        return 2 * min(8, round(2 * columns / int(self.out.shape[1])))
 
     def most_threads(self, buffer_size: int) -> int | None:
         """Each thread has two buffers, and together they stay under twice the result."""
         return max(1, int(0.85 * max(self.out.size, 1 << 19) / buffer_size))
 
 
-class Decode(_PerStep):
+class Decode(PerStep):
     best_path = True
     looks_ahead = True
 

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from latens.arrays import Floats, Ints, log, read_only
+from latens.arrays import Array, Floats, Ints, log, pad_columns, padded, read_only
 from latens.emissions import kernels as emission_kernels
-from latens.emissions.base import Emission, Rows
+from latens.emissions.base import Emission, Rows, Statistics
 from latens.hmm.batches import Batch
 from latens.hmm.chain import Chain
 from latens.hmm.kernels import sweep
@@ -19,9 +19,11 @@ from latens.hmm.kernels.rings import (
     STOP,
     DenseMax,
     DenseSum,
+    Ring,
     SparseMax,
     SparseSum,
 )
+from latens.hmm.steps import NONE
 from latens.parallel import scratch
 from latens.simd import TILE
 
@@ -38,9 +40,22 @@ class Job(NamedTuple):
     chain: Chain
     emission: Emission
     rows: Rows
-    actions: Ints
+    drivers: Array
+    """Each step's action or covariates, if the chain has any."""
     offsets: Ints
     """The bounds of the sequences that are not empty."""
+    labels: Ints = NONE
+    """Each step's state where it is known, and -1 elsewhere; or none at all."""
+
+    def write_evidence(self, first: int, end: int, out: Floats) -> None:
+        """The log-densities of some rows, with the states that their labels rule out."""
+        self.emission.write_log_density(self.rows[first:end], out)
+        if len(self.labels):
+            labelled = np.flatnonzero(self.labels[first:end] >= 0)
+            own = labelled, self.labels[first + labelled]
+            kept = out[own]
+            out[labelled] = -np.inf
+            out[own] = kept
 
 
 class Trellis:
@@ -60,9 +75,10 @@ class Trellis:
         entry: Entry = None,
     ) -> None:
         self.job, self.batch = job, batch
-        self.actions = actions = job.actions
-        if len(actions):
-            self.actions = read_only(np.concatenate([actions[a:b] for a, b in batch.spans]))
+        self.drivers = drivers = job.drivers
+        if len(drivers):
+            self.drivers = read_only(np.concatenate([drivers[a:b] for a, b in batch.spans]))
+        self.chain, self.actions = job.chain.over(self.drivers)
         pattern = job.chain.pattern
         if best_path:
             self._forward(DenseMax if pattern.maximizes_densely else SparseMax, False, entry)
@@ -70,7 +86,7 @@ class Trellis:
             self._forward(SparseSum, keep_evidence, entry)
 
     def _forward(self, kind: type, keep_evidence: bool, entry: Entry) -> bool:
-        chain, n_rows = self.job.chain, self.batch.n_rows
+        chain, n_rows = self.chain, self.batch.n_rows
         self.ring = ring = chain.ring(kind)
         columns = chain.pattern.width * (2 if kind is SparseSum else 1)
         shape = (n_rows, columns)
@@ -85,20 +101,34 @@ class Trellis:
         windows = self.batch.by_length
         return sweep.sweep(ring, windows, self.actions, evidence, alpha, alpha, alpha, shift, False)
 
+    def _write_evidence(self, ring: Ring, evidence: Floats) -> None:
+        used = 0
+        for first, end in self.batch.spans:
+            self.job.write_evidence(first, end, evidence[used : used + end - first])
+            used += end - first
+        sweep.absorb(ring, evidence, self.shift)
+
+    def _share_evidence(self, owners: Ints) -> None:
+        """Work out each state's evidence once, and copy it to the state's stages."""
+        n_states, width = self.job.emission.n_states, self.chain.pattern.width
+        n_parts = self.evidence.shape[1] // width
+        # One impossible state more serves the stages' padding.
+        narrow = padded(n_states + 1)
+        (by_state,) = scratch("stages", (self.batch.n_rows, n_parts * narrow))
+        by_state[:, n_states:narrow] = -np.inf
+        self._write_evidence(self.ring._replace(n_states=n_states + 1), by_state)
+        sources = np.append(owners, np.full(width - len(owners), n_states))
+        columns = (sources + narrow * np.arange(n_parts)[:, None]).ravel()
+        np.take(by_state, columns, axis=1, out=self.evidence, mode="clip")
+
     def _gather_evidence(self) -> None:
-        emission, rows, evidence, shift = (
-            self.job.emission,
-            self.job.rows,
-            self.evidence,
-            self.shift,
-        )
-        table = emission.table()
-        if table is None or 16 * len(table) > len(evidence):
-            used = 0
-            for first, end in self.batch.spans:
-                emission.write_log_density(rows[first:end], evidence[used : used + end - first])
-                used += end - first
-            sweep.absorb(self.ring, evidence, shift)
+        rows, evidence, shift = self.job.rows, self.evidence, self.shift
+        if self.chain.owners is not None:
+            self._share_evidence(self.chain.owners)
+            return
+        table = self.job.emission.table()
+        if table is None or 16 * len(table) > len(evidence) or len(self.job.labels):
+            self._write_evidence(self.ring, evidence)
             return
         absorbed, shifts = np.empty((len(table), evidence.shape[1])), np.empty(len(table))
         absorbed[:, : table.shape[1]] = table
@@ -152,7 +182,21 @@ class Trellis:
         sweep.score(self.ring, steps, self.alpha, self.shift, out)
 
     def write_filtered(self, out: Floats) -> None:
-        sweep.normalise(self.ring, self.batch.windows, self.alpha, _NO_ROWS, out)
+        """`out` has a column for each state, or for each stage."""
+        if out.shape[1] == self.ring.n_states:
+            sweep.normalise(self.ring, self.batch.windows, self.alpha, _NO_ROWS, out)
+            return
+        by_stage = np.ndarray((len(out), self.ring.n_states), np.float64, self.alpha)
+        self.write_filtered(by_stage)
+        out[:] = self.chain.fold(by_stage)
+
+    def write_predicted(self, out: Floats) -> None:
+        """P(state at t | y before t)"""
+        rows, actions = self._wanted_rows(), self.actions
+        before = np.exp(self.log_filtered(np.maximum(rows - 1, 0)))
+        predicted = self.chain.step_each(before, actions[rows] if len(actions) else actions)
+        predicted[np.isin(rows, self.batch.windows[:, FIRST])] = self.chain.initial
+        out[:] = self.chain.fold(predicted)
 
     def write_log_filtered(self, out: Floats) -> None:
         self._log_rows(self.alpha, self._wanted_rows(), out)
@@ -160,12 +204,12 @@ class Trellis:
     def write_smoothed(self, out: Floats, ending: Floats | None) -> Floats | None:
         """`ending` is the true posterior at the last row. This returns it at the edges."""
         edges = self._backward(self.alpha, ending)
-        sweep.normalise(self.ring, self.batch.windows, self.alpha, _NO_ROWS, out)
+        self.write_filtered(out)
         return edges
 
-    def expect(self, ending: Floats | None) -> tuple[Floats, Floats, Floats | None]:
-        """The wanted rows' padded posteriors, the expected moves, and the edges' posteriors."""
-        batch, chain = self.batch, self.job.chain
+    def expect(self, ending: Floats | None) -> tuple[Floats, Statistics, Floats | None]:
+        """The wanted rows' padded posteriors, the chain's statistics, and the edges' posteriors."""
+        batch, chain = self.batch, self.chain
         joint, strip = scratch("expect", self.alpha.shape, (STRIP_ROWS, TILE))
         edges = self._backward(joint, ending)
         weights = np.ndarray((batch.stop - batch.start, chain.pattern.width), np.float64, joint)
@@ -173,7 +217,9 @@ class Trellis:
         moves = chain.count_moves(
             self.ring, batch.windows, self.actions, self.alpha, self.evidence, strip
         )
-        return weights, moves, edges
+        if chain.owners is not None:
+            weights = pad_columns(chain.fold(weights[:, : chain.n_states]), 0.0)
+        return weights, self.job.chain.statistics(moves, chain, self.drivers), edges
 
     def _backward(self, joint: Floats, ending: Floats | None) -> Floats | None:
         batch, later = self.batch, self.evidence
@@ -185,7 +231,7 @@ class Trellis:
             message = log(ending)
             message[possible] -= predicted
             self._overwrite(later, batch.n_rows - 1, message)
-        ring = self.job.chain.ring(type(self.ring), backward=True)
+        ring = self.chain.ring(type(self.ring), backward=True)
         sweep.sweep(
             ring, batch.by_length, self.actions, later, later, self.alpha, joint, self.shift, True
         )

@@ -9,14 +9,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from latens import checks
 from latens.arrays import Array, Floats, Ints
-from latens.emissions import Categorical, Emission, Gaussian, Poisson, Product
-from latens.emissions.base import Rows, as_numbers
+from latens.emissions import Categorical, Emission, Product
+from latens.emissions.base import Rows, as_numbers, select_rows
 from latens.emissions.gaussian import Kind
 from latens.errors import DataError, ModelError, RowError
+from latens.learn.templates import (
+    CATEGORICAL,
+    COVARYING,
+    GAUSSIAN,
+    NAMES,
+    POISSON,
+    Shape,
+    family_name,
+    template,
+)
 from latens.sequences import Sequences, is_missing
 
-GAUSSIAN, POISSON, CATEGORICAL = NAMES = ("gaussian", "poisson", "categorical")
 COVARIANCES = ("diagonal", "full", "tied", "spherical")
 
 MOST_SYMBOLS = 100_000
@@ -53,19 +63,32 @@ class Families:
     """The choices that the user's options and the data's values leave open."""
 
     def __init__(
-        self, data: Sequences, emission: str | Sequence[str], covariance: str, strength: float
+        self,
+        data: Sequences,
+        emission: Emission | list[str],
+        covariance: str,
+        strength: float,
+        shape: Shape,
     ) -> None:
-        self.values, self.strength = data.values, strength
+        """`emission` is a family to copy, or a name for each column."""
+        checks.one_of("covariance", covariance, ("auto", *COVARIANCES))
+        self.data, self.strength, self._shape, self._covariance = data, strength, shape, covariance
         table = data.values.reshape(data.n_steps, -1)
         self._names = data.columns or tuple(f"column {d}" for d in range(table.shape[1]))
-        asked = _per_column(emission, table.shape[1])
-        if covariance not in ("auto", *COVARIANCES):
-            raise ModelError(
-                f"covariance must be 'auto' or one of {COVARIANCES}, not {covariance!r}"
-            )
-        self._covariance = covariance
         self._columns: list[Array] = []
         self.options: list[tuple[str, ...]] = []
+        self._rows: Ints | None = None
+        self._made: dict[Choice, Family] = {}
+        self._single: dict[tuple[int, str], Family] = {}
+        self._given = (
+            emission.take(np.zeros(1, np.int64)) if isinstance(emission, Emission) else None
+        )
+        if isinstance(emission, Emission):
+            self.options = [(type(emission).__name__,)] * table.shape[1]
+        else:
+            self._find_options(table, emission)
+
+    def _find_options(self, table: Array, asked: list[str]) -> None:
         for d, (name, family) in enumerate(zip(self._names, asked, strict=True)):
             try:
                 column = _read(table[:, d], family)
@@ -81,9 +104,6 @@ class Families:
                 # Symbols learned from the numbers would not match the text.
                 options = tuple(own for own in options if own != CATEGORICAL) or (GAUSSIAN,)
             self.options.append(options)
-        self._rows: Ints | None = None
-        self._made: dict[Choice, Family] = {}
-        self._single: dict[tuple[int, str], Family] = {}
 
     def on_rows(self, rows: Ints) -> "Families":
         """The same choices, symbols and priors, for some of the steps."""
@@ -92,7 +112,7 @@ class Families:
         return part
 
     def with_covariances(self, families: tuple[str, ...]) -> list[Family]:
-        n_gaussian = families.count(GAUSSIAN)
+        n_gaussian = max(map(families.count, COVARYING))
         kinds: list[Any] = ["diagonal"]
         if n_gaussian and self._covariance != "auto":
             kinds = [self._covariance]
@@ -104,50 +124,49 @@ class Families:
         """Those in which all columns that have a say prefer the same family."""
         assignments = {
             tuple(name if name in options else options[0] for options in self.options): None
-            for name in NAMES
+            for name in (GAUSSIAN, POISSON, CATEGORICAL)
         }
         return [family for families in assignments for family in self.with_covariances(families)]
 
     def get(self, choice: Choice) -> Family:
         if choice not in self._made:
-            self._made[choice] = self._make(choice, range(len(self._columns)), self.values)
+            self._made[choice] = self._make(choice, range(len(self.options)), self.data)
         return self._made[choice]
 
     def single(self, column: int, name: str) -> Family:
         """One column alone."""
         if (column, name) not in self._single:
             choice = Choice((name,), "diagonal")
-            self._single[column, name] = self._make(choice, [column], self._columns[column])
+            data = self.data.replace(values=self._columns[column])
+            self._single[column, name] = self._make(choice, [column], data)
         return self._single[column, name]
 
-    def _make(self, choice: Choice, columns: Sequence[int], values: Array) -> Family:
-        groups = {name: [n for n, f in enumerate(choice.families) if f == name] for name in NAMES}
+    def _template(self, choice: Choice, columns: Sequence[int], is_flat: bool) -> Emission:
         parts: list[Emission] = []
-        places, is_flat = [], values.ndim == 1
-        for name in (GAUSSIAN, POISSON):
-            if groups[name]:
-                numbers = np.column_stack([self._columns[columns[n]] for n in groups[name]])
-                ones = np.ones(1 if is_flat else (1, numbers.shape[1]))
-                is_gaussian = name == GAUSSIAN
-                parts.append(
-                    Gaussian.around(numbers, choice.covariance, is_flat)
-                    if is_gaussian
-                    else Poisson(ones)
-                )
-                places.append(groups[name])
-        for n in groups[CATEGORICAL]:
-            parts.append(Categorical.uniform(symbols_of(self._columns[columns[n]])))
-            places.append([n])
-        template = parts[0] if len(parts) == 1 else Product(parts, places)
-        rows = template.encode(values)
-        prior = template.prior(rows, self.strength)
-        if groups[GAUSSIAN]:
-            contested = [len(self.options[columns[n]]) > 1 for n in groups[GAUSSIAN]]
-            floors = (prior if len(parts) == 1 else prior[0]).floors
+        places = []
+        for name in NAMES:
+            group = [n for n, own in enumerate(choice.families) if own == name]
+            values = [self._columns[columns[n]] for n in group]
+            if name == CATEGORICAL:
+                parts += [Categorical.uniform(symbols_of(own)) for own in values]
+                places += [[n] for n in group]
+            elif group:
+                numbers = np.column_stack(values)
+                parts.append(template(name, numbers, choice.covariance, is_flat, self._shape))
+                places.append(group)
+        return parts[0] if len(parts) == 1 else Product(parts, places)
+
+    def _make(self, choice: Choice, columns: Sequence[int], data: Sequences) -> Family:
+        blank = self._given or self._template(choice, columns, data.values.ndim == 1)
+        rows = blank.read(data)
+        prior = blank.prior(rows, self.strength)
+        if group := [columns[n] for n, own in enumerate(choice.families) if own == GAUSSIAN]:
+            contested = [len(self.options[column]) > 1 for column in group]
+            floors = (prior[0] if isinstance(blank, Product) else prior).floors
             floors[contested] = np.maximum(floors[contested], _WHOLE_NUMBER_VARIANCE)
         if self._rows is not None:
-            rows = template.encode(values[self._rows])
-        return Family(choice, _name(choice), template, rows, prior)
+            rows = select_rows(rows, self._rows)
+        return Family(choice, _name(choice), blank, rows, prior)
 
     def describe(self, choice: Choice) -> str:
         if len(set(choice.families)) == 1:
@@ -163,22 +182,21 @@ class Families:
 
 def _name(choice: Choice) -> str:
     names = []
-    for name in NAMES:
+    for name in dict.fromkeys((*NAMES, *choice.families)):
         if count := choice.families.count(name):
-            is_plain = name != GAUSSIAN or (count == 1 and choice.covariance != "tied")
+            is_plain = name not in COVARYING or (count == 1 and choice.covariance != "tied")
             label = name if is_plain else f"{name} ({choice.covariance})"
             names.append(label if count in (1, len(choice.families)) else f"{count} {label}")
     return " + ".join(names)
 
 
-def _per_column(emission: str | Sequence[str], n_dims: int) -> list[str]:
+def per_column(emission: Any, n_dims: int) -> list[str]:
     asked = [emission] * n_dims if isinstance(emission, str) else emission
     if not isinstance(asked, list | tuple) or len(asked) != n_dims:
-        raise ModelError(f"emission must be one name, or a list of {n_dims}, one for each column")
-    for name in asked:
-        if name not in ("auto", *NAMES):
-            raise ModelError(f"emission must be 'auto' or one of {NAMES}, not {name!r}")
-    return list(asked)
+        raise ModelError(
+            f"emission must be one name, a list of {n_dims}, one for each column, or an emission"
+        )
+    return list(map(family_name, asked))
 
 
 def _read(column: Array, family: str) -> Array:

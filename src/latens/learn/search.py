@@ -1,25 +1,26 @@
 """The search for the best model of each size: races between starts, and moves between sizes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from latens.arrays import Floats, Ints, pad_columns, read_only
+from latens.arrays import Floats, Ints, pad_columns
+from latens.coordinates import Coordinates
 from latens.emissions import Categorical, Emission
-from latens.hmm.chain import Chain, Form
+from latens.hmm.chain import Chain
 from latens.hmm.em import Climb
 from latens.hmm.passes import run
-from latens.hmm.pattern import Pattern
 from latens.hmm.tasks import Smooth
 from latens.hmm.trellis import Job
 from latens.learn import starts
 from latens.learn.families import Families, Family
 from latens.learn.starts import Start
+from latens.learn.structure import Structure
 from latens.parallel import thread_map
 from latens.progress import Progress
 
@@ -31,8 +32,6 @@ _CHEAP_NS = 200_000
 
 _COMMON_MOVES, _RARE_MOVE_CHARGE = 3, 3.0
 _BLUR = 0.1
-_REVIVAL = 1e-3
-"""The probability spread over all moves at a start, since EM is slow to revive a dead one."""
 
 
 class Settings(NamedTuple):
@@ -49,43 +48,51 @@ class Entry:
 
     family: Family
     climb: Climb
-    n_sequences: int
 
     @property
     def n_states(self) -> int:
-        return self.climb.job.chain.n_states
+        return self.climb.job.emission.n_states
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int, int]:
+        """The numbers of parameters: in all, in the initial distribution, and of rare moves."""
+        job = self.climb.job
+        chain, n_initial = job.chain, int(np.count_nonzero(job.chain.opening)) - 1
+        if not chain.is_plain:
+            return job.emission.n_parameters + len(Coordinates(chain.learnable())), n_initial, 0
+        free = np.diff(chain.pattern.row_starts) - 1
+        n_rare = int(np.maximum(free - _COMMON_MOVES, 0).sum())
+        return job.emission.n_parameters + int(free.sum()) + n_initial, n_initial, n_rare
 
     @property
     def n_parameters(self) -> int:
-        job, k = self.climb.job, self.n_states
-        return job.emission.n_parameters + job.chain.pattern.n_actions * k * (k - 1) + k - 1
+        return self._sizes[0]
 
     @property
     def bic(self) -> float:
         """BIC, with less charged for parameters that little data informs: the initial
         distribution, and the many rare moves of a large chain."""
-        k, job = self.n_states, self.climb.job
-        rare = job.chain.pattern.n_actions * k * max(0, k - 1 - _COMMON_MOVES)
-        charge = (self.n_parameters - (k - 1) - rare) * math.log(len(job.rows))
-        charge += rare * _RARE_MOVE_CHARGE + (k - 1) * math.log(self.n_sequences)
+        (n_all, n_initial, n_rare), job = self._sizes, self.climb.job
+        charge = (n_all - n_initial - n_rare) * math.log(len(job.rows))
+        charge += n_rare * _RARE_MOVE_CHARGE + n_initial * math.log(len(job.offsets) - 1)
         return charge - 2 * self.climb.log_likelihood
 
 
 def _advance(climb: Climb, n_iterations: int, tolerance: float, max_iter: int) -> Climb:
+    if climb.log_likelihood == -np.inf:
+        return climb
     return climb.advance(min(n_iterations, max_iter - len(climb.history)), tolerance)
 
 
 class Search:
-    def __init__(
-        self, families: Families, actions: Ints, offsets: Ints, form: Form, settings: Settings
-    ) -> None:
-        self.families, self.settings = families, settings
-        self._actions, self._offsets, self._form = actions, offsets, form
-        self._n_actions, self.n_steps = len(form.actions or [None]), int(offsets[-1])
+    def __init__(self, families: Families, structure: Structure, settings: Settings) -> None:
+        self.families, self.structure, self.settings = families, structure, settings
+        self.n_steps = structure.n_steps
         self._tolerance = max(0.02, 2e-5 * self.n_steps)
-        self._patterns: dict[int, Pattern] = {}
         self._features: dict[Family, Floats] = {}
         self.entries: dict[tuple[int, Family], Entry] = {}
+        self.impossible: Job | None = None
+        """A start that the labels and the allowed moves left no path in."""
 
     def best(self, n_states: int | None = None) -> Entry:
         entries = [e for e in self.entries.values() if n_states in (None, e.n_states)]
@@ -96,12 +103,8 @@ class Search:
 
     def on_rows(self, stretches: Ints) -> "Search":
         """A new search on some stretches of the data, one in each row of `stretches`."""
-        rows = stretches.ravel()
-        firsts = np.isin(rows, self._offsets)
-        firsts[:: stretches.shape[1]] = True
-        offsets = np.append(np.flatnonzero(firsts), len(rows))
-        actions = read_only(self._actions[rows]) if len(self._actions) else self._actions
-        return Search(self.families.on_rows(rows), actions, offsets, self._form, self.settings)
+        families = self.families.on_rows(stretches.ravel())
+        return Search(families, self.structure.on_rows(stretches), self.settings)
 
     def start_afresh(self, n_states: int, restarts: int) -> None:
         for family in self.families.plain():
@@ -142,6 +145,14 @@ class Search:
         climb = self._climb(family, job.chain, job.emission)
         self._record(family, self._advance_all([climb], n_iterations)[0])
 
+    def upgrade(self, change: Callable[[Job], Job], sizes: Iterable[int]) -> None:
+        """Replace the entries by those of some sizes with a richer chain, from the smallest up."""
+        plain, self.entries = [self._contenders(size) for size in sizes], {}
+        for entry in (entry for contenders in plain for entry in contenders):
+            self.settings.progress.update("refining {} states", entry.n_states)
+            climb = Climb(change(entry.climb.job), self.families.strength, entry.family.prior)
+            self._record(entry.family, self._advance_all([climb], _HEATS[-1][1])[0])
+
     def _contenders(self, n_states: int) -> list[Entry]:
         """The leading family, and a close runner-up."""
         ranked = sorted((e for e in self.entries.values() if e.n_states == n_states), key=_bic)
@@ -157,7 +168,7 @@ class Search:
         for family in dict.fromkeys(rivals):
             if family is not leader.family:
                 climb = self._advance_all([self._begin(family, start)], 4)[0]
-                entry = Entry(family, climb, len(self._offsets) - 1)
+                entry = Entry(family, climb)
                 # Only one that might overtake is worth taking to the end.
                 if entry.bic - 2 * 20 * climb.last_gain < leader.bic + 30:
                     climb = self._advance_all([climb], _HEATS[-1][1])[0]
@@ -197,7 +208,7 @@ class Search:
         self._record(family, max(climbs, key=lambda climb: climb.log_likelihood))
 
     def _cost(self, climb: Climb) -> float:
-        return climb.job.chain.pattern.step_cost * self.n_steps
+        return climb.job.chain.step_cost * self.n_steps
 
     def _advance_all(self, climbs: list[Climb], n_iterations: int) -> list[Climb]:
         advance = partial(
@@ -213,9 +224,13 @@ class Search:
         return thread_map(advance, climbs, None if is_heavy else 1)
 
     def _record(self, family: Family, climb: Climb) -> None:
-        key = (climb.job.chain.n_states, family)
-        if key not in self.entries or climb.log_likelihood > self.entries[key].climb.log_likelihood:
-            self.entries[key] = Entry(family, climb, len(self._offsets) - 1)
+        key = (climb.job.emission.n_states, family)
+        if climb.log_likelihood == -np.inf:
+            self.impossible = climb.job
+        elif (
+            key not in self.entries or climb.log_likelihood > self.entries[key].climb.log_likelihood
+        ):
+            self.entries[key] = Entry(family, climb)
 
     def _features_of(self, family: Family) -> Floats:
         if family not in self._features:
@@ -224,7 +239,7 @@ class Search:
 
     def _clusterings(self, family: Family, n_states: int, count: int) -> Iterable[Start]:
         features = self._features_of(family)
-        return starts.clusterings(features, n_states, self._n_actions, count, self.settings.rng)
+        return self.structure.cold_starts(features, n_states, count, self.settings.rng)
 
     def _as_start(self, entry: Entry) -> Start:
         weights = np.empty((self.n_steps, entry.n_states))
@@ -235,22 +250,17 @@ class Search:
         if isinstance(family.template, Categorical):
             # Every state needs a share of every symbol, or EM could never move one.
             weights = weights + blur * weights.mean(0)
-        blank = family.template.take(np.zeros(weights.shape[1], np.int64))
-        return blank.maximize(
-            blank.statistics(family.rows, pad_columns(weights, 0.0)), family.prior
-        )
+        padded = pad_columns(weights, 0.0)
+        return family.template.start(family.rows, padded, family.prior, weights.shape[1])
 
     def _begin(self, family: Family, start: Start) -> Climb:
-        k = start.weights.shape[1]
-        if k not in self._patterns:
-            rows, targets = np.divmod(np.arange(self._n_actions * k * k), k)
-            self._patterns[k] = Pattern(self._n_actions, k, rows, targets)
-        moves = (1 - _REVIVAL) * start.transitions.ravel() + _REVIVAL / k
-        chain = Chain(np.full(k, 1 / k), self._patterns[k], moves, self._form)
-        return self._climb(family, chain, self._fit_emission(family, start.weights, _BLUR))
+        weights, transitions = self.structure.arranged(start, self.settings.rng)
+        emission = self._fit_emission(family, weights, _BLUR)
+        return self._climb(family, self.structure.chain(transitions), emission)
 
     def _climb(self, family: Family, chain: Chain, emission: Emission) -> Climb:
-        job = Job(chain, emission, family.rows, self._actions, self._offsets)
+        own = self.structure
+        job = Job(chain, emission, family.rows, own.actions, own.offsets, own.labels)
         return Climb(job, self.families.strength, family.prior)
 
 

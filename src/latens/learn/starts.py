@@ -89,13 +89,25 @@ def clusterings(
             points = _smoothed(points, _random_reach(len(points) // n_states, rng))
         elif variant == 3:
             points = np.hstack([np.roll(points, 1, 0), points, np.roll(points, -1, 0)])
-        labels = _k_means(points, n_states, rng)
-        pairs = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
-        moves = pairs.reshape(n_states, n_states) + 1 / n_states
-        yield Start(
-            np.eye(n_states)[labels],
-            np.tile(moves / moves.sum(1, keepdims=True), (n_actions, 1, 1)),
+        yield from_labels(_k_means(points, n_states, rng), n_states, n_actions)
+
+
+def segmentations(
+    progress: Floats, n_states: int, n_actions: int, count: int, rng: np.random.Generator
+) -> Iterator[Start]:
+    """Every sequence cut in the same proportions: equal ones first, and then random ones."""
+    for number in range(count):
+        shares = (
+            rng.dirichlet(np.full(n_states, 3.0)) if number else np.full(n_states, 1 / n_states)
         )
+        yield from_labels(shares.cumsum()[:-1].searchsorted(progress), n_states, n_actions)
+
+
+def from_labels(labels: Ints, n_states: int, n_actions: int) -> Start:
+    pairs = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
+    moves = pairs.reshape(n_states, n_states) + 1 / n_states
+    transitions = np.tile(moves / moves.sum(1, keepdims=True), (n_actions, 1, 1))
+    return Start(np.eye(n_states)[labels], transitions)
 
 
 def _slowest_direction(points: Floats) -> Floats:

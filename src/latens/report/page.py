@@ -5,8 +5,8 @@ import numpy as np
 
 import latens
 from latens.arrays import Floats, Ints
+from latens.hmm.fitted import Fit, best_of_each_size
 from latens.hmm.model import HMM
-from latens.hmm.results import Fit, best_of_each_size
 from latens.plotting import state_colour
 from latens.report import chart, panels, summary
 from latens.sequences import Sequences

@@ -7,7 +7,7 @@ from scipy.special import chdtrc, ndtri
 
 from latens.arrays import Array, Floats, Ints
 from latens.emissions import Categorical, Emission
-from latens.hmm.results import Candidate
+from latens.hmm.fitted import Candidate
 from latens.plotting import as_heights, state_colour
 from latens.report.chart import FAINT, INK, Axis, Chart
 from latens.tables.roles import Series

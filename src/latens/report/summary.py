@@ -6,8 +6,8 @@ import numpy as np
 
 from latens.arrays import Ints
 from latens.emissions import Categorical, Emission, Poisson
+from latens.hmm.fitted import Fit
 from latens.hmm.model import HMM
-from latens.hmm.results import Fit
 from latens.sequences import Sequences
 from latens.tables.cells import counted
 from latens.tables.roles import Series

@@ -1,4 +1,6 @@
-"""Expected numbers of moves, from the forward and the scaled backward messages."""
+"""Moves into the kernels' layouts, and their expected numbers from the messages."""
+
+import numpy as np
 
 from latens.arrays import GROUP, Floats, Ints
 from latens.hmm.kernels.rings import END, START, STOP, SparseSum, width_of
@@ -9,6 +11,7 @@ from latens.simd import (
     Vector,
     group_of,
     item,
+    keep_loops_rolled,
     load,
     load_like,
     multiply_add,
@@ -19,6 +22,16 @@ from latens.simd import (
 
 STRIP_ROWS = 64
 """Steps summed in registers at a time; their strip of backward messages stays in the L1 cache."""
+
+
+@kernel
+def place(blank: Floats, cells: Ints, values: Floats, out: Floats) -> None:
+    keep_loops_rolled()
+    for n in range(len(values)):
+        for cell in range(len(blank)):
+            out[n, cell] = blank[cell]
+        for move in range(len(cells)):
+            out[n, np.uint64(cells[move])] = item(values, n, move)
 
 
 @inlined

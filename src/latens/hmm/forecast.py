@@ -1,0 +1,168 @@
+"""The steps after the data."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from latens import plotting
+from latens.arrays import Array, Floats, Ints
+from latens.emissions import Categorical, Emission
+from latens.emissions.base import Outlook
+from latens.errors import DataError, ModelError
+from latens.frames import Origin
+from latens.hmm.chain import Chain
+from latens.hmm.posterior import owners_of
+from latens.hmm.results import Backend, by_name, frame
+from latens.parameters import wrapped
+from latens.sequences import Sequences, named_columns, tidy_column
+
+if TYPE_CHECKING:
+    from latens.hmm.model import HMM
+
+
+@dataclass(eq=False, repr=False)
+class Forecast:
+    """The steps after the data; for several sequences, those after each in turn."""
+
+    probs: Floats
+    """(steps, K)"""
+    model: "HMM"
+    data: Sequences
+    _ahead: Callable[[], list[Emission]]
+    """Gives the states' distributions at each step, or one for all steps."""
+    _emissions: list[Emission] = field(default_factory=list)
+
+    def _each(self, summary: Callable[[Emission, Floats], Floats]) -> Floats:
+        self._emissions = self._emissions or self._ahead()
+        parts = np.split(self.probs, len(self._emissions))
+        return np.vstack(list(map(summary, self._emissions, parts)))
+
+    @property
+    def means(self) -> Floats:
+        """The expected observation, (steps, D); NaN in categorical columns."""
+        return self._each(_means)
+
+    @property
+    def variances(self) -> Floats:
+        """(steps, D), counting the doubt about the state."""
+        return self._each(_variances)
+
+    def quantile(self, q: float) -> Floats:
+        """The observation's `q` quantile, (steps, D); NaN in categorical columns."""
+        if not (isinstance(q, float) and 0 < q < 1):
+            raise ModelError(f"q must be one number between 0 and 1, not {q!r}")
+
+        def quantiles(emission: Emission, probs: Floats) -> Floats:
+            columns = [emission.marginal(d) for d in range(emission.n_dims)]
+            return np.column_stack([_mixture_quantile(column, probs, q) for column in columns])
+
+        return self._each(quantiles)
+
+    def symbol_probs(self, column: int = 0) -> Floats:
+        """The probability of each symbol of a categorical column, (steps, M)."""
+        part, _ = self.model.emission.part_of(column)
+        if not isinstance(part, Categorical):
+            raise ModelError(f"column {column} is not categorical; use means or quantile")
+        return self.probs @ part.probs
+
+    def to_frame(self, backend: Backend = None) -> Any:
+        """State probabilities, then each column's mean and 90% interval, or its symbols'."""
+        model, n_sequences = self.model, len(self.data)
+        n_steps = len(self.probs) // n_sequences
+        columns: dict[Hashable, Array] = {}
+        if n_sequences > 1:
+            names = np.fromiter(self.data.names or range(n_sequences), object)
+            columns["sequence"] = np.repeat(tidy_column(names), n_steps)
+        columns["ahead"] = np.tile(np.arange(1, n_steps + 1), n_sequences)
+        columns |= {f"p_{state}": p for state, p in by_name(model, self.probs).items()}
+        summaries = {"mean": self.means, "q05": self.quantile(0.05), "q95": self.quantile(0.95)}
+        for d, name in enumerate(model.column_names):
+            if isinstance(part := model.emission.part_of(d)[0], Categorical):
+                pairs = zip(part.symbols, self.symbol_probs(d).T, strict=True)
+                columns |= {f"p_{name}={symbol}": p for symbol, p in pairs}
+            else:
+                columns |= {f"{kind}_{name}": values[:, d] for kind, values in summaries.items()}
+        return frame(Origin(self.data.origin.backend), columns, backend)
+
+    def plot(self) -> Any:
+        bands = (self.quantile(0.05), self.means, self.quantile(0.95))
+        return plotting.forecast(self.probs, self.model.states, bands, self.model.column_names)
+
+    def __repr__(self) -> str:
+        return f"Forecast({len(self.probs)} steps, {self.probs.shape[1]} states)"
+
+
+def project(
+    model: "HMM", data: Sequences, latest: Floats, coming: Sequences, chain: Chain, actions: Ints
+) -> Forecast:
+    """From each sequence's last filtered probabilities over the stages."""
+
+    def advance(probs: Floats, step: int) -> Floats:
+        return chain.step(probs, actions[step] if len(actions) else 0)
+
+    # With no data, the first step ahead is the one that `initial` describes.
+    latest = first = np.where(data.lengths[:, None] > 0, advance(latest, 0), chain.initial)
+    probs = np.empty((len(data), coming.n_steps, model.n_states))
+    for step in range(coming.n_steps):
+        latest = advance(latest, step) if step else latest
+        probs[:, step] = chain.fold(latest)
+
+    def ahead() -> list[Emission]:
+        emission, emissions = model.emission, []
+        for past, own in zip(data, first, strict=True):
+            emissions += emission.ahead(Outlook(past, coming, own, advance, owners_of(chain)))
+            if not (emission.memory or emission.covariates):
+                break
+        return emissions
+
+    return Forecast(probs.reshape(-1, model.n_states), model, data, ahead)
+
+
+def split_off_future(data: Sequences, inputs: Any, steps: int) -> tuple[Any, Any]:
+    columns = named_columns(inputs) if inputs is not None and len(data) == 1 else {}
+    if {len(values) for values in columns.values()} != {data.n_steps + steps}:
+        raise DataError(
+            f"a forecast needs the {steps} coming actions or covariates: pass future_inputs, or "
+            f"{data.n_steps + steps} rows of inputs"
+        )
+    past = {name: values[: data.n_steps] for name, values in columns.items()}
+    return past, {name: values[data.n_steps :] for name, values in columns.items()}
+
+
+def _means(emission: Emission, probs: Floats) -> Floats:
+    means = emission.moments()[0]
+    if not (angles := [d for d in range(emission.n_dims) if emission.part_of(d)[0].is_circular]):
+        return probs @ means
+    expected, lengths = probs @ means, np.exp(-emission.moments()[1] / 2)
+    expected[:, angles] = np.angle(probs @ (lengths * np.exp(1j * means)))[:, angles]
+    return expected
+
+
+def _variances(emission: Emission, probs: Floats) -> Floats:
+    means, variances = emission.moments()
+    gaps = means - _means(emission, probs)[:, None]
+    is_angle = [emission.part_of(d)[0].is_circular for d in range(emission.n_dims)]
+    spreads = variances + np.where(is_angle, wrapped(gaps), gaps) ** 2
+    return np.asarray(np.einsum("tk,tkd->td", probs, np.where(probs[..., None] == 0, 0, spreads)))
+
+
+def _mixture_quantile(column: Emission, probs: Floats, q: float) -> Floats:
+    means, variances = column.moments()
+    if np.isnan(means).any():
+        return np.full(len(probs), np.nan)
+
+    def reaches(x: Floats) -> Array:
+        return np.asarray((column.cdf(x) * probs).sum(1) >= q)
+
+    # Heavy tails have no variance to bound them by, so the range grows until it holds.
+    low, high = np.full(len(probs), means.min()), np.full(len(probs), means.max())
+    reach = np.sqrt(variances[np.isfinite(variances)].max(initial=1e-300)) + column.is_discrete
+    while reach < 1e300 and (reaches(low).any() or not reaches(high).all()):
+        low, high, reach = low - reach, high + reach, 4 * reach
+    for _ in range(64):
+        middle = (low + high) / 2
+        enough = reaches(middle)
+        low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+    return np.round(high) + 0.0 if column.is_discrete else high
