@@ -33,10 +33,12 @@ def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
     return load_with_notes(Path(path), classes)[0]
 
 
-def to_text(model: Model, **notes: Any) -> str:
+def to_text(model: Model, attached: Any = None, **notes: Any) -> str:
+    """`notes` are plain JSON, and `attached` is anything that a model's arguments may be."""
     if not isinstance(model, Model):
         hint = "; pass its .model" if hasattr(model, "model") else ""
         raise ModelError(f"a {type(model).__name__} is not a model that can be saved{hint}")
+    notes |= {} if attached is None else {"attached": _encode(attached)}
     return storage.to_json({"model": _encode(model), **notes})
 
 
@@ -45,6 +47,7 @@ def load_with_notes(path: Path, classes: Iterable[type] = ()) -> tuple[Any, dict
     known = {kind.__name__: kind for kind in (*_BUILT_IN, *classes)}
     try:
         model = _decode(fields["model"], known)
+        fields["attached"] = _decode(fields.get("attached"), known)
     except KeyError as error:
         raise ModelFileError(f"{path} is damaged: it lacks the field {error}") from None
     except (TypeError, ValueError, OverflowError, RecursionError) as error:

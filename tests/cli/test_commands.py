@@ -1,5 +1,4 @@
 import io
-import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -10,25 +9,8 @@ from models import STICKY, agreement, sticky, two_levels
 from numpy.testing import assert_allclose
 
 import latens as lt
-from latens.cli import main
 
 STATES, LEVELS = two_levels()
-
-
-@pytest.fixture
-def latens(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    pl.DataFrame({"t": range(200), "level": LEVELS}).write_csv("data.csv")
-
-    def run(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["latens", *arguments])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        assert bool(ending.value.code) == fails, ending.value.code
-        printed = capsys.readouterr().out
-        return ending.value.code if fails else printed
-
-    return run
 
 
 def table(text):
@@ -147,7 +129,7 @@ def test_degenerate_files_get_a_report(text, latens):
         ("fit out/states.csv --out out", "would replace the input"),
         ("apply data.csv data.csv", "not a model file"),
         ("apply out/model.json data.csv --out data.csv", "would replace the input"),
-        ("apply out/model.json data.csv --steps 3", "go with --mode forecast"),
+        ("apply out/model.json data.csv --steps 3", "goes with --mode forecast"),
         ("apply out/model.json data.csv --columns t,level", "observes 1 column"),
         ("apply coin.json data.csv --columns t", "row 3: no state"),
         ("sample out/model.json --actions a", "has no actions"),

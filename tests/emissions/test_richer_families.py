@@ -125,7 +125,7 @@ def test_models_are_saved_exactly(family, tmp_path):
     "family", ["mixture", "student-t", "autoregressive", "regression", "gamma"]
 )
 def test_units_and_offsets_change_nothing(family):
-    states, y = two_levels()
+    _, y = two_levels()
     y, x = np.exp(y / 2), np.random.default_rng(1).normal(size=200)
 
     def fitted(y, x):

@@ -22,7 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_READING = "Reading the file"
+_READING, _MODEL, _KNOWN = "Reading the file", "The model", "What is known"
+_STREAMING = "Streaming"
 
 File = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file, with a row for each step.")]
 ModelFile = Annotated[Path, Argument(help="A model.json from `latens fit` or `latens.save`.")]
@@ -43,6 +44,10 @@ Out = Annotated[Path | None, Option(help="CSV file to write.", show_default="sta
 Actions = Annotated[
     str | None,
     Option(metavar="A,B", help="The coming actions, for a model that has any; they repeat."),
+]
+Inputs = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of the coming covariates, for a model that has any."),
 ]
 Encoding = Annotated[str, Option(help="Encoding of a text file.", rich_help_panel=_READING)]
 Separator = Annotated[
@@ -65,6 +70,19 @@ class Mode(StrEnum):
     SMOOTH = "smooth"
     FILTER = "filter"
     FORECAST = "forecast"
+
+
+class Criterion(StrEnum):
+    BIC = "bic"
+    HELD_OUT = "held-out"
+
+
+def _refuse(context: typer.Context, names: str, reason: str) -> None:
+    """No option is ignored in silence."""
+    for name in names.split():
+        source = context.get_parameter_source(name)
+        if source is not None and source.name != "DEFAULT":
+            raise LatensError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _show_version(wanted: bool) -> None:
@@ -108,12 +126,64 @@ def fit(
     time: Time = None,
     emission: Annotated[
         str,
-        Option(help="auto, gaussian, poisson or categorical; or by column, as a=poisson,b=auto."),
+        Option(
+            help="auto, gaussian, poisson, categorical, mixture, autoregressive, student-t, "
+            "negative-binomial, gamma, von-mises, bernoulli, multinomial, regression, "
+            "bernoulli-regression or poisson-regression; or by column, as a=gamma,b=auto.",
+            rich_help_panel=_MODEL,
+        ),
     ] = "auto",
-    covariance: Annotated[str, Option(help="auto, diagonal, full, tied or spherical.")] = "auto",
-    action: Annotated[
-        str | None, Option(metavar="NAME", help="Column of actions; each gets its own transitions.")
+    covariance: Annotated[
+        str, Option(help="auto, diagonal, full, tied or spherical.", rich_help_panel=_MODEL)
+    ] = "auto",
+    components: Annotated[
+        int | None, Option(min=1, help="Of a mixture.", show_default="2", rich_help_panel=_MODEL)
     ] = None,
+    order: Annotated[
+        int | None,
+        Option(min=1, help="Of an autoregression.", show_default="1", rich_help_panel=_MODEL),
+    ] = None,
+    regressors: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Columns that a regression reads.", rich_help_panel=_MODEL),
+    ] = None,
+    transitions: Annotated[
+        str, Option(help="full or left-to-right.", rich_help_panel=_MODEL)
+    ] = "full",
+    covariates: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Columns that drive the transitions.", rich_help_panel=_MODEL),
+    ] = None,
+    action: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Column of actions; each gets its own transitions.",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    durations: Annotated[
+        str | None,
+        Option(help="The law of a stay: poisson or negative-binomial.", rich_help_panel=_MODEL),
+    ] = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Column of states, empty if unknown.", rich_help_panel=_KNOWN),
+    ] = None,
+    start: Annotated[
+        Path | None,
+        Option(metavar="MODEL", help="Refine this model, with no search.", rich_help_panel=_KNOWN),
+    ] = None,
+    freeze: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Parameters of --start to keep.", rich_help_panel=_KNOWN),
+    ] = None,
+    criterion: Annotated[
+        Criterion, Option(help="What chooses the number of states.")
+    ] = Criterion.BIC,
+    intervals: Annotated[
+        bool, Option("--intervals", help="Also write parameters.csv, with 95% intervals.")
+    ] = False,
     max_states: Annotated[int, Option(min=1, help="Most states that auto tries.")] = 16,
     seed: Annotated[int, Option(min=0, help="Seed of the random starts.")] = 0,
     encoding: Encoding = "utf-8",
@@ -128,7 +198,14 @@ def fit(
     from latens.cli import fitting, inputs
 
     source = inputs.Source(file, _dialect(context), columns, by, time)
-    choices = fitting.Choices(states, emission, covariance, action, max_states, seed)
+    if start is None:
+        _refuse(context, "freeze", "goes with --start")
+    else:
+        searching = "states emission covariance components order regressors transitions "
+        searching += "covariates action durations criterion max_states seed"
+        _refuse(context, searching, "cannot go with --start, which sets the model")
+    given = {**context.params, "start": start}
+    choices = fitting.Choices(**{name: given[name] for name in fitting.Choices.__annotations__})
     fitting.run(source, choices, out or Path(f"{file.stem}-latens"))
 
 
@@ -136,7 +213,9 @@ def fit(
 def apply(
     context: typer.Context,
     model: ModelFile,
-    file: File,
+    file: Annotated[
+        Path | None, Argument(help="A table; with --stream, by default standard input.")
+    ] = None,
     mode: Annotated[
         Mode,
         Option(
@@ -147,11 +226,29 @@ def apply(
     steps: Annotated[
         int | None, Option(min=1, help="Steps to forecast.", show_default="10")
     ] = None,
+    paths: Annotated[
+        int | None, Option(min=1, metavar="N", help="Add the N likeliest paths, as columns.")
+    ] = None,
     out: Out = None,
     columns: Columns = None,
     by: By = None,
     time: Time = None,
     actions: Actions = None,
+    inputs: Inputs = None,
+    stream: Annotated[
+        bool,
+        Option("--stream", help="Answer each row as soon as it comes.", rich_help_panel=_STREAMING),
+    ] = False,
+    lag: Annotated[
+        int,
+        Option(min=0, help="Also revise the row so many before.", rich_help_panel=_STREAMING),
+    ] = 0,
+    state: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="Resume from it, and keep it current.", rich_help_panel=_STREAMING
+        ),
+    ] = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     header_row: HeaderRow = None,
@@ -161,26 +258,44 @@ def apply(
     missing: Missing = None,
 ) -> None:
     """Decode, smooth, filter or forecast a table with a saved model."""
-    from latens.cli import applying, inputs
+    if stream:
+        batch = "steps paths out time actions inputs sheet date_format"
+        _refuse(context, batch + " mode" * (mode is not Mode.FILTER), "cannot go with --stream")
+    else:
+        _refuse(context, "lag state", "goes with --stream")
+    if mode is not Mode.FORECAST:
+        _refuse(context, "steps actions inputs", "goes with --mode forecast")
+    if mode is not Mode.DECODE:
+        _refuse(context, "paths", "goes with --mode decode")
+    if file is None and not stream:
+        raise LatensError("name a FILE to read, or give --stream to read standard input")
+    from latens.cli import applying, streaming
+    from latens.cli.inputs import STANDARD_INPUT, Source
 
-    if mode is not Mode.FORECAST and (steps or actions):
-        raise LatensError("--steps and --actions go with --mode forecast")
-    source = inputs.Source(file, _dialect(context), columns, by, time)
-    applying.apply(model, source, mode.value, steps or 10, actions, out)
+    source = Source(file or STANDARD_INPUT, _dialect(context), columns, by, time)
+    if stream:
+        streaming.run(model, source, lag, state)
+    else:
+        applying.apply(
+            model, source, mode.value, applying.Coming(steps, actions, inputs), paths, out
+        )
 
 
 @app.command()
 def sample(
     model: ModelFile,
-    steps: Annotated[int, Option("--steps", "-n", min=1, help="Steps to simulate.")] = 100,
+    steps: Annotated[
+        int | None, Option("--steps", "-n", min=1, help="Steps to simulate.", show_default="100")
+    ] = None,
     seed: Annotated[int | None, Option(min=0, help="Seed.", show_default="random")] = None,
     actions: Actions = None,
+    inputs: Inputs = None,
     out: Out = None,
 ) -> None:
     """Simulate states and observations from a saved model."""
     from latens.cli import applying
 
-    applying.sample(model, steps, seed, actions, out)
+    applying.sample(model, applying.Coming(steps, actions, inputs), seed, out)
 
 
 def main() -> None:

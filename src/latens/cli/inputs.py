@@ -2,22 +2,62 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from latens.arrays import Floats, Ints
-from latens.errors import DataError, LatensError
+from latens import catalog
+from latens.arrays import Array, Floats, Ints
+from latens.emissions import Categorical
+from latens.errors import DataError, LatensError, ModelFileError
 from latens.hmm.model import HMM
 from latens.jit import compile_notice
 from latens.sequences import tidy_column
+from latens.tables.cells import counted
 from latens.tables.reading import Dialect
 from latens.tables.roles import Request, Series, read_series
 
 compile_notice.always = True
+
+STANDARD_INPUT = Path("-")
+
+
+class Habits(NamedTuple):
+    """How the file that a model learned from was read. None leaves a role to be found."""
+
+    by: list[str] | None = None
+    time: list[str] | None = None
+    missing: list[str] | None = None
+
+
+def load_model(path: Path) -> tuple[HMM, Habits]:
+    model, notes = catalog.load_with_notes(path)
+    if not isinstance(model, HMM):
+        raise ModelFileError(f"{path} holds a {type(model).__name__}, and not a whole model")
+
+    def names(field: str) -> list[str] | None:
+        own = notes["table"].get(field) if isinstance(notes.get("table"), dict) else None
+        is_valid = isinstance(own, list) and all(isinstance(name, str) for name in own)
+        return own if is_valid else None
+
+    return model, Habits(*map(names, Habits._fields))
+
+
+def listed(option: Sequence[str] | None) -> list[str]:
+    return [name.strip() for item in option or () for name in item.split(",") if name.strip()]
+
+
+def symbols_of_columns(model: HMM) -> list[tuple[Any, ...] | None]:
+    parts = [model.emission.part_of(d)[0] for d in range(model.emission.n_dims)]
+    return [part.symbols if isinstance(part, Categorical) else None for part in parts]
+
+
+def input_roles(model: HMM) -> dict[str, Any]:
+    action = model.action if model.actions else None
+    return {"action": action, "known_actions": model.actions, "covariates": model.covariates}
 
 
 @dataclass(frozen=True)
@@ -32,11 +72,28 @@ class Source:
         request = Request(self.columns, self.by, self.time, **roles)
         return read_series(self.path, self.dialect, request)
 
+    def read_for(self, model: HMM, **roles: Any) -> Series:
+        """`--columns` stand in for the model's own, in order."""
+        source = replace(self, columns=self.columns or list(model.columns or ()) or None)
+        symbols = symbols_of_columns(model)
+        series = source.read(known_symbols=symbols, **input_roles(model), **roles)
+        if len(series.data.columns or ()) != len(symbols):
+            raise DataError(
+                f"{self.path}: the model observes {counted(len(symbols), 'column')}, but "
+                f"{list(series.data.columns or ())} were read; name them with --columns"
+            )
+        return series
 
-def refuse_to_overwrite(targets: Iterable[Path], *sources: Path) -> None:
+    def with_gaps_of(self, habits: Habits) -> "Source":
+        missing = self.dialect.missing or tuple(habits.missing or ())
+        return replace(self, dialect=replace(self.dialect, missing=missing))
+
+
+def refuse_to_overwrite(targets: Iterable[Path], *sources: Path | None) -> None:
+    existing = [path for path in sources if path is not None and path.exists()]
     for target in targets:
-        if any(target.exists() and path.exists() and target.samefile(path) for path in sources):
-            raise LatensError(f"writing {target} would replace the input; choose another --out")
+        if target.exists() and any(target.samefile(path) for path in existing):
+            raise LatensError(f"writing {target} would replace the input; choose another place")
 
 
 @contextlib.contextmanager
@@ -52,20 +109,23 @@ def in_terms_of(source: Source, series: Series) -> Iterator[None]:
         raise DataError(f"{source.path}: {problem}") from None
 
 
-def states_table(series: Series, model: HMM, states: Ints, probs: Floats) -> pl.DataFrame:
+def spare(name: str, taken: Container[str]) -> str:
+    while name in taken:
+        name = f"input_{name}"
+    return name
+
+
+def states_table(
+    series: Series, model: HMM, states: Ints, probs: Floats, extra: Mapping[str, Array]
+) -> pl.DataFrame:
     """A row for each row of the file, in its order: keys, observations, state, probabilities."""
     data = series.data
     results: dict[str, Any] = {"state": model.name_states(states)}
     results |= {f"p_{name}": p.round(6) for name, p in zip(model.states, probs.T, strict=True)}
-
-    def spare(name: str) -> str:
-        while name in results:
-            name = f"input_{name}"
-        return name
-
+    results |= extra
     observed = zip(data.columns or (), data.values.T, strict=True)
-    echoed = {spare(name): tidy_column(values) for name, values in observed}
-    keys = {spare(name): values for name, values in data.origin.keys.items()}
+    echoed = {spare(name, results): tidy_column(values) for name, values in observed}
+    keys = {spare(name, results): values for name, values in data.origin.keys.items()}
     frame: pl.DataFrame = replace(data.origin, keys=keys).frame(echoed | results)
     return frame.with_columns(_whole_if_possible(frame[name]) for name in echoed)
 

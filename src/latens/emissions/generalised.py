@@ -24,6 +24,7 @@ class GeneralisedLinear(OnCovariates):
 
     is_discrete = True
     start_steps = 6
+    link_name: ClassVar[str]
     _link: ClassVar[type[Link]]
     _most: ClassVar[float]
     _intercepts: Floats
@@ -124,7 +125,7 @@ class BernoulliRegression(GeneralisedLinear):
     array([[0.5  , 0.881]])
     """
 
-    _link, _most = Logit, 1
+    link_name, _link, _most = "log-odds", Logit, 1
 
     def _at(self, predictors: Floats, states: Ints) -> Emission:
         return Bernoulli(np.exp(-np.logaddexp(0, -predictors)))
@@ -139,7 +140,7 @@ class PoissonRegression(GeneralisedLinear):
     array([[-1.693, -1.411]])
     """
 
-    _link, _most = LogRate, np.inf
+    link_name, _link, _most = "log-rate", LogRate, np.inf
 
     def _at(self, predictors: Floats, states: Ints) -> Emission:
         return Poisson(np.exp(np.minimum(predictors, 40)))

@@ -29,6 +29,11 @@ class Candidate:
     held_out: float | None = None
     """The log-likelihood of steps that the model was not fitted to, if that was measured."""
 
+    @property
+    def loss(self) -> float:
+        """What the choice went by; lower is better."""
+        return self.bic if self.held_out is None else -self.held_out
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
@@ -89,5 +94,5 @@ class Fit:
 
 
 def best_of_each_size(comparison: tuple[Candidate, ...]) -> list[Candidate]:
-    best = {c.n_states: c for c in sorted(comparison, key=lambda c: -c.bic)}
+    best = {c.n_states: c for c in sorted(comparison, key=lambda c: -c.loss)}
     return [best[size] for size in sorted(best)]

@@ -80,7 +80,7 @@ def normal_scores(below: Floats, upto: Floats, rng: np.random.Generator) -> Floa
     """Places in a distribution, spread at random over a value's own share, on a normal scale."""
     from scipy.special import ndtri
 
-    places = upto - rng.random(len(upto)) * (upto - below)
+    places = upto - rng.random(upto.shape) * (upto - below)
     return np.asarray(ndtri(places.clip(1e-15, 1 - 1e-15)))
 
 

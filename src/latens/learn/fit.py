@@ -55,6 +55,7 @@ def fit_hmm(
     regressors: Any = None,
     transitions: Any = "full",
     covariates: Any = None,
+    action: str | None = None,
     durations: str | None = None,
     labels: Any = None,
     max_states: int = MAX_STATES,
@@ -70,10 +71,10 @@ def fit_hmm(
     may name any family, or one for each column, or be an emission whose family is copied.
     A "mixture" has 2 `components`, and "autoregressive" an `order` of 1, unless they are given.
 
-    `transitions` is "full", "left-to-right" or a matrix of the allowed moves. `covariates` names
-    the inputs that drive them, and `regressors` those of a regression. `durations` is "poisson"
-    or "negative-binomial". `labels` gives the state where it is known, and None elsewhere.
-    docs/learning.md has all the options.
+    `transitions` is "full", "left-to-right" or a matrix of the allowed moves. `action` or
+    `covariates` names the inputs that drive them, and `regressors` those of a regression.
+    `durations` is "poisson" or "negative-binomial". `labels` gives the state where it is known,
+    and None elsewhere. docs/learning.md has all the options.
 
     >>> y = np.repeat([0, 5, 0, 5], 50) + np.random.default_rng(0).normal(size=200)
     >>> fit_hmm(y).model.emission.means.round()
@@ -89,7 +90,7 @@ def fit_hmm(
     tol, prior = checks.non_negative("tol", tol), checks.non_negative("prior", prior)
     if executor is not None and not isinstance(executor, Executor):
         raise ModelError(f"executor must be a concurrent.futures executor, not {executor!r}")
-    named = {"covariates": covariates, "regressors": regressors, "labels": labels}
+    named = {"covariates": covariates, "regressors": regressors, "labels": labels, "action": action}
     data = read_data(y, inputs, [{**named, "emission": emission}])
     _check_shape(data, size or 1)
 
@@ -103,7 +104,7 @@ def fit_hmm(
             asked = per_column(emission, data.values[0:1].size)
         names = asked if isinstance(asked, list) else []
         regresses = bool(set(names) & set(templates.REGRESSIONS))
-        roles = find_roles(data, covariates, regressors, regresses, taken)
+        roles = find_roles(data, action, covariates, regressors, regresses, taken)
         shape = _shape(names, components, order, roles)
         families = Families(data, asked, covariance, prior, shape)
         actions = roles.form.actions
@@ -147,7 +148,7 @@ def read_data(y: Any, inputs: Any, option_sets: Iterable[Mapping[str, Any]]) -> 
     """The data, with the frame's columns that any of the options name turned into inputs."""
     names: list[str] = []
     for options in option_sets:
-        for role in ("covariates", "regressors"):
+        for role in ("action", "covariates", "regressors"):
             names += listed_names(role, options.get(role))
         if isinstance(options.get("labels"), str):
             names.append(options["labels"])

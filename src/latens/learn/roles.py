@@ -32,36 +32,41 @@ def listed_names(option: str, names: Any) -> list[str]:
 
 
 def find_roles(
-    data: Sequences, covariates: Any, regressors: Any, regresses: bool, taken: list[Any]
+    data: Sequences,
+    action: str | None,
+    covariates: Any,
+    regressors: Any,
+    regresses: bool,
+    taken: list[Any],
 ) -> Roles:
     """Inputs that no option names go to a regression if there is one. Otherwise one column of
     symbols or whole numbers holds actions, and anything else covariates."""
-    driving, explaining = (
-        listed_names("covariates", covariates),
-        listed_names("regressors", regressors),
-    )
+    acting, driving = listed_names("action", action), listed_names("covariates", covariates)
+    explaining = listed_names("regressors", regressors)
     if explaining and not regresses:
         raise ModelError("regressors go with an emission such as 'regression'")
-    spare = [name for name in data.inputs if name not in (*driving, *explaining, *taken)]
+    if acting and covariates:
+        raise ModelError("action and covariates cannot be combined")
+    spare = [name for name in data.inputs if name not in (*acting, *driving, *explaining, *taken)]
     if covariates is True:
         driving = spare
     if regresses and not explaining:
         explaining = spare
-    elif spare and not (driving or explaining or _holds_actions(data, spare)):
-        driving = spare
+    elif spare and not (acting or driving or explaining):
+        acting, driving = (spare, []) if _holds_actions(data, spare) else ([], spare)
     if (covariates is True and not driving) or (regresses and not explaining):
-        raise DataError(f"{'a regression' if regresses else 'covariates'} need inputs; pass some")
-    spare = [name for name in spare if name not in (*driving, *explaining)]
+        raise DataError("a regression, or covariates=True, needs inputs; pass some")
     found = _read(data, driving), _read(data, explaining)
-    if driving or len(spare) != 1 or not _holds_actions(data, spare) or explaining:
+    if not acting:
         return Roles(Form(), "action", *found)
-    actions = tuple(symbols_of(action_column(data, spare[0], skip_first=True)[0]))
+    actions = tuple(symbols_of(action_column(data, acting[0], skip_first=True)[0]))
     if not 0 < len(actions) <= MOST_ACTIONS:
         raise DataError(
             f"inputs has {len(actions):,} different actions; 1 to {MOST_ACTIONS} work. If they "
-            "are amounts, pass covariates=True"
+            "are amounts, give them as covariates"
         )
-    return Roles(Form(False, actions), spare[0] if isinstance(spare[0], str) else "action", *found)
+    name = acting[0] if isinstance(acting[0], str) else "action"
+    return Roles(Form(False, actions), name, *found)
 
 
 def _holds_actions(data: Sequences, names: list[Any]) -> bool:

@@ -1,12 +1,16 @@
 """Gathers the charts and tables of a fit, and fills the template."""
 
+from functools import partial
+
 import jinja2
 import numpy as np
 
 import latens
 from latens.arrays import Floats, Ints
+from latens.emissions import Emission, Gaussian
 from latens.hmm.fitted import Fit, best_of_each_size
 from latens.hmm.model import HMM
+from latens.hmm.posterior import normal_scores
 from latens.plotting import state_colour
 from latens.report import chart, panels, summary
 from latens.sequences import Sequences
@@ -14,13 +18,23 @@ from latens.tables.cells import counted
 from latens.tables.roles import Series
 
 _MOST_STATES_SHOWN = 32
-_MOST_ACTIONS_SHOWN = 12
 
 
 def check_residuals(model: HMM, data: Sequences) -> list[panels.Check]:
     residuals = model.residuals(data, rng=0)
     names = model.column_names[: summary.MOST_COLUMNS_SHOWN]
     return [panels.residual_check(n, residuals[:, d], data.offsets) for d, n in enumerate(names)]
+
+
+def _drawable(model: HMM, data: Sequences, column: int, name: str) -> tuple[str, Floats, Emission]:
+    """A title, a column's values for each state (T, K), and the distribution they should have."""
+    part, place = model.emission.part_of(column)
+    if part.is_conditional:
+        scores = normal_scores(*model.emission.cumulative(data, column), np.random.default_rng(0))
+        return f"{name}, as residuals", scores, Gaussian(np.zeros(model.n_states), 1.0)
+    marginal = part.marginal(place)
+    values = marginal.as_numbers(data.values[:, column])
+    return name, np.broadcast_to(values[:, None], (len(values), model.n_states)), marginal
 
 
 def render_report(
@@ -33,19 +47,18 @@ def render_report(
 ) -> str:
     model, data = fit.model, series.data
     names = model.column_names[: summary.MOST_COLUMNS_SHOWN]
-    marginals = [model.emission.marginal(d) for d in range(len(names))]
-    columns = [marginal.as_numbers(data.values[:, d]) for d, marginal in enumerate(marginals)]
+    columns = [_drawable(model, data, d, name) for d, name in enumerate(names)]
     shown = range(min(model.n_states, _MOST_STATES_SHOWN))
-    matrices = np.reshape(model.transition, (-1, model.n_states, model.n_states))
+    tables = summary.transition_tables(model, data)
     visited, lengths = summary.visits(data, states)
+    shares = partial(summary.shares_of_stays, model, tables)
 
     def portrait(state: int) -> list[chart.Chart]:
         charts = [
-            panels.distribution(name, column, marginal, state, probs[:, state])
-            for name, column, marginal in zip(names, columns, marginals, strict=True)
+            panels.distribution(name, values[:, state], marginal, state, probs[:, state])
+            for name, values, marginal in columns
         ]
-        stay = float(matrices[:, state, state].mean())
-        return [*charts, panels.durations(lengths[visited == state], stay, state)]
+        return [*charts, panels.durations(lengths[visited == state], shares, state)]
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latens.report", "."),
@@ -65,13 +78,8 @@ def render_report(
         states=summary.states_summary(model, data, states),
         timeline=panels.timeline(series, states, probs, len(names)),
         portraits=[portrait(state) for state in shown],
-        transitions=[
-            (action, matrix[: len(shown), : len(shown)].tolist())
-            for action, matrix in zip(
-                (model.actions or [None])[:_MOST_ACTIONS_SHOWN], matrices, strict=False
-            )
-        ],
-        choice=panels.choice(fit.comparison),
+        transitions=[(title, own[: len(shown), : len(shown)].tolist()) for title, own in tables],
+        choice=fit.comparison and panels.choice(fit.comparison),
         comparison=best_of_each_size(fit.comparison),
         chosen=model.n_states,
         checks=checks,

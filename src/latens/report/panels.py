@@ -1,12 +1,13 @@
 """The report's charts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from latens.arrays import Array, Floats, Ints
-from latens.emissions import Categorical, Emission
+from latens.emissions import Categorical, Emission, Gamma, StudentT
 from latens.hmm.fitted import Candidate
 from latens.plotting import as_heights, state_colour
 from latens.report.chart import FAINT, INK, Axis, Chart
@@ -90,7 +91,14 @@ def distribution(
         x = Axis(edges[0], edges[-1], shown)
     else:
         mean, variance = (float(moment[state, 0]) for moment in marginal.moments())
+        if isinstance(marginal, StudentT):
+            variance = 2 * float(marginal.variances[state])
         low, high = mean - 4 * variance**0.5, mean + 4 * variance**0.5
+        if marginal.is_circular:
+            low, high = -np.pi, np.pi
+        elif isinstance(marginal, Gamma):
+            low = max(low, 0)
+        high += low == high
         edges = np.linspace(low, high, _BINS + 1)
         if (values == np.round(values)).all() and high - low < 1e6:
             # Bins of whole numbers hold equally many of them, or the bars would be ragged.
@@ -99,35 +107,38 @@ def distribution(
             edges = np.arange(np.floor(low) - 0.5, np.ceil(high) + stride, stride)
         x = Axis(edges[0], edges[-1], 3)
     seen = np.bincount(edges[1:-1].searchsorted(values), weights, len(edges) - 1)
-    return _histogram(name, x, edges, seen, np.diff(marginal.cdf(edges)[:, state]), state)
+    expected = np.diff(marginal.cdf(edges[1:-1])[:, state], prepend=0, append=1)
+    return _histogram(name, x, edges, seen, expected, state)
 
 
-def durations(lengths: Ints, stay: float, state: int) -> Chart:
-    """The lengths of a state's visits, against the geometric law that the model implies."""
+def durations(lengths: Ints, shares: Callable[[int], Floats], state: int) -> Chart:
+    """The lengths of a state's visits, against the model's `shares` of so many lengths."""
     longest = max(5, int(lengths.max(initial=1)))
     stride = -(-longest // (_BINS // 2))
     edges = np.arange(0, longest + stride, stride)
     seen = np.bincount((lengths - 1) // stride, minlength=len(edges) - 1)
     x = Axis(0.5, edges[-1] + 0.5, 3, whole=True)
-    return _histogram("steps per visit", x, edges + 0.5, seen, -np.diff(stay**edges), state)
+    expected = np.add.reduceat(shares(int(edges[-1]))[state], edges[:-1])
+    return _histogram("steps per visit", x, edges + 0.5, seen, expected, state)
 
 
 def choice(comparison: tuple[Candidate, ...]) -> tuple[Chart, dict[str, str]]:
-    """BIC above the best, on a scale that shows both near and far rivals; and a legend."""
-    best = min(comparison, key=lambda candidate: candidate.bic)
-    sizes = [candidate.n_states for candidate in comparison]
-    top = max(1.1, np.log10(1 + max(candidate.bic for candidate in comparison) - best.bic))
+    """How far each is behind the best, on a scale for both near and far rivals; and a legend."""
+    least, sizes = min(c.loss for c in comparison), [c.n_states for c in comparison]
+    behind = {c: np.log10(1 + min(c.loss - least, 1e12)) for c in comparison}
+    top = max(1.1, *behind.values())
+    measure = "BIC above" if comparison[0].held_out is None else "Held-out log-likelihood below"
     powers = [(np.log10(1 + 10.0**n), f"{10**n:,}") for n in range(1, int(top) + 1)]
     chart = Chart(
-        "BIC above the best, by number of states",
+        f"{measure} the best, by number of states",
         Axis(min(sizes) - 0.5, max(sizes) + 0.5, 16, whole=True),
         Axis(-0.08 * top, 1.05 * top, [(0, "0"), *powers[:: -(-len(powers) // 6)]]),
     )
-    names = dict.fromkeys(c.emission for c in sorted(comparison, key=lambda c: c.bic))
+    names = dict.fromkeys(c.emission for c in sorted(comparison, key=lambda c: c.loss))
     legend = dict(zip(names, (INK, "#9467bd", "#8c8c8c", "#c49c94", "#17becf"), strict=False))
     for name, colour in reversed(legend.items()):
         own = [candidate for candidate in comparison if candidate.emission == name]
-        x, y = [c.n_states for c in own], np.log10([1 + c.bic - best.bic for c in own])
+        x, y = [c.n_states for c in own], [behind[c] for c in own]
         chart.line(x, y, colour)
         chart.spans(x, y, y, colour, 7)
     return chart, legend

@@ -1,6 +1,7 @@
 """What a column's cells are: numbers, times or text."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,16 +14,16 @@ from latens.errors import DataError
 
 Kind = Literal["number", "time", "text", "empty"]
 
-_MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "#na")
+MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "#na")
 _MISSING_NUMBER = (
-    *_MISSING,
+    *MISSING,
     *"none nil missing nat - -- \u2013 \u2014 . ?".split(),
     *"#div/0! #value! #num! #ref! #name? #null!".split(),
 )
 """Among numbers these are gaps; among words they may be words."""
 
-_UNIT = r"^([-+]?)\s*[$€£¥]\s*|\s*[%$€£¥]$"
-_STYLES = {
+UNIT = r"^([-+]?)\s*[$€£¥]\s*|\s*[%$€£¥]$"
+STYLES = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{group}' \u00a0\u202f\u2019]\d{{3}})+|\d+)([{mark}]\d*)?"
     rf"|[{mark}]\d+)([eE][-+]?\d+)?$"
     for mark, group in (".,", ",.")
@@ -47,6 +48,12 @@ _LIKE_TIME = re.compile(
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def spellings(symbols: Collection[object]) -> dict[str, object]:
+    """A model's symbols, by how a file writes them."""
+    truths = {str(symbol).lower(): symbol for symbol in symbols if isinstance(symbol, bool)}
+    return truths | {str(symbol): symbol for symbol in symbols}
 
 
 def is_blank(cell: str) -> bool:
@@ -100,7 +107,7 @@ def interpret(
 ) -> dict[str, Column]:
     if decimal not in (None, ".", ","):
         raise DataError(f"--decimal must be '.' or ',', not {decimal!r}")
-    texts = {c.name: _without(c, _MISSING, missing) for c in cells if c.dtype == pl.String}
+    texts = {c.name: _without(c, MISSING, missing) for c in cells if c.dtype == pl.String}
     times = {name: _as_times(text, date_format) for name, text in texts.items()}
     numerals = {name: _Numerals(text) for name, text in texts.items() if times[name] is None}
     # A column that does not show its decimal mark has the one that the other columns show.
@@ -138,7 +145,7 @@ def _typed(series: pl.Series, missing: tuple[str, ...]) -> Column:
     if dtype == pl.Duration:
         series = series.dt.total_microseconds() / 1e6
         return Column(name, "time", series.cast(pl.String), series.to_numpy())
-    text = _without(series.cast(pl.String), _MISSING, missing)
+    text = _without(series.cast(pl.String), MISSING, missing)
     if dtype.is_numeric():
         numbers = series.cast(pl.Float64).set(text.is_null(), None).to_numpy()
         return _number_column(text, numbers)
@@ -164,7 +171,7 @@ class _Numerals:
         plain = cells.cast(pl.Float64, strict=False)
         self.read = {".": plain}
         if plain.null_count() > cells.null_count():
-            cells = cells.str.replace("\u2212", "-").str.replace(_UNIT, "${1}")
+            cells = cells.str.replace("\u2212", "-").str.replace(UNIT, "${1}")
             self.read = {
                 ".": plain.fill_null(self._parse(cells, ".")),
                 ",": self._parse(cells, ","),
@@ -183,7 +190,7 @@ class _Numerals:
 
     @staticmethod
     def _parse(cells: pl.Series, mark: str) -> pl.Series:
-        digits = cells.set(~cells.str.contains(_STYLES[mark]).fill_null(True), None)
+        digits = cells.set(~cells.str.contains(STYLES[mark]).fill_null(True), None)
         digits = digits.str.replace_all(rf"[^-+\deE{mark}]", "").str.replace(",", ".")
         return digits.cast(pl.Float64, strict=False)
 

@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from itertools import islice
+from typing import BinaryIO
 
 import polars as pl
 
@@ -15,7 +16,7 @@ from latens.tables.cells import is_word
 TOP_ROWS = 60
 """The separator and the header are looked for in this many rows."""
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
+SEPARATORS = ("\t", ";", ",", "|", " ")
 _ONE_NUMBER = re.compile(r"\s*[-+]?[\d.]+(,\d+)?([eE][-+]?\d+)?\s*")
 _END = "\0"
 """Marks the end of each row, since polars does not say how many cells a row had."""
@@ -32,15 +33,20 @@ def read_grid(
         separator = _separator_of(text, decimal)
     elif len(separator.encode()) != 1 or separator in '"\r\n':
         raise DataError(f"--separator must be one plain character, or 'tab', not {separator!r}")
-    return _split(_tidied(text, separator), separator), separator
+    return _split(tidied(text, separator), separator), separator
+
+
+def as_text(raw: BinaryIO, encoding: str) -> io.TextIOWrapper:
+    try:
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        return io.TextIOWrapper(raw, "utf-8-sig" if is_utf8 else encoding)
+    except LookupError:
+        raise DataError(f"--encoding {encoding!r} is not a known encoding") from None
 
 
 def _decode(content: bytes, encoding: str) -> str:
     try:
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig" if is_utf8 else encoding).read()
-    except LookupError:
-        raise DataError(f"--encoding {encoding!r} is not a known encoding") from None
+        text = as_text(io.BytesIO(content), encoding).read()
     except UnicodeError as error:
         raise DataError(
             f"it is not {encoding} text ({error}); name its encoding with --encoding, "
@@ -51,7 +57,7 @@ def _decode(content: bytes, encoding: str) -> str:
     return text
 
 
-def _tidied(text: str, separator: str) -> str:
+def tidied(text: str, separator: str) -> str:
     """Without the spaces that only line cells up."""
     if separator == " ":
         return re.sub(r"(?m)^ +| +$| +(?= )", "", text)
@@ -60,7 +66,7 @@ def _tidied(text: str, separator: str) -> str:
 
 def _top(text: str, separator: str) -> list[list[str]]:
     lines = "".join(islice(io.StringIO(text[: 1 << 22]), TOP_ROWS))
-    return list(csv.reader(io.StringIO(_tidied(lines, separator)), delimiter=separator))
+    return list(csv.reader(io.StringIO(tidied(lines, separator)), delimiter=separator))
 
 
 def _usual_width(rows: list[list[str]]) -> int:
@@ -71,7 +77,7 @@ def _usual_width(rows: list[list[str]]) -> int:
 
 def _separator_of(text: str, decimal: str | None) -> str:
     """The first that splits most rows. A comma may be a decimal mark, so it comes late."""
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         rows = [row for row in _top(text, separator) if row]
         if _usual_width(rows) == 1:
             continue

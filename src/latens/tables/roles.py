@@ -14,7 +14,7 @@ from latens.arrays import Array, Ints
 from latens.errors import DataError, RowError
 from latens.frames import Origin
 from latens.sequences import Sequences, stack_columns
-from latens.tables.cells import Column, interpret
+from latens.tables.cells import Column, interpret, spellings
 from latens.tables.meaning import Meaning, meaning_of
 from latens.tables.reading import Dialect, Table, read_table
 from latens.tables.timing import Clock, find_time
@@ -30,12 +30,17 @@ class Request:
     by: Sequence[str] | None = None
     time: Sequence[str] | None = None
     action: str | None = None
+    covariates: Sequence[str] = ()
+    labels: str | None = None
+    observes: bool = True
+    """False for a file of inputs alone."""
     as_symbols: Collection[str] = ()
     """Columns whose cells are symbols, even if most are numbers; or below, all of them."""
     all_symbols: bool = False
     known_symbols: Sequence[Collection[object] | None] = ()
     """For each observed column, a model's symbols."""
     known_actions: Collection[object] | None = None
+    known_states: Collection[object] | None = None
     usual_by: Sequence[str] | None = None
     """The columns that were given this role for another file, and keep it if they are here."""
     usual_time: Sequence[str] | None = None
@@ -81,8 +86,11 @@ class _Roles:
             for asked, usual in ((request.by, request.usual_by), (request.time, request.usual_time))
         )
         self.request = replace(request, columns=observed, by=by, time=time)
-        self.actions = self._names([request.action] if request.action else []) or []
-        given = [*(observed or ()), *(by or ()), *(time or ()), *self.actions]
+        asked = filter(None, (request.action, *request.covariates, request.labels))
+        self.inputs = {name: self._find(name) for name in asked}
+        given = [*(observed or ()), *(by or ()), *self.inputs.values()]
+        # The time may be a covariate too.
+        given += [name for name in time or () if name not in self.inputs.values()]
         for name in given:
             if given.count(name) > 1:
                 raise DataError(f"the column {name!r} is named twice; it can have one role")
@@ -130,7 +138,7 @@ class _Roles:
         observed = list(
             request.columns or (n for n in self._meant_as(Meaning.OBSERVATION) if n not in by)
         )
-        if not observed:
+        if request.observes and not observed:
             listed = ", ".join(f"{name} ({meaning})" for name, meaning in self.meanings.items())
             raise DataError(
                 f"no column looks like an observation: {listed}; name one with --columns"
@@ -145,11 +153,12 @@ class _Roles:
             n: meaning for n, meaning in self.meanings.items() if n not in observed + by + time
         }
         keys = by + time + [n for n, meaning in unused.items() if meaning not in _NOT_WORTH_KEEPING]
-        actions = [self._values(name, request.known_actions) for name in self.actions]
+        keys += [name for name in self.inputs.values() if name not in (*keys, request.action)]
+        values = list(map(self._values, observed, known)) or [np.empty((len(rows), 0))]
         data = Sequences._trusted(
-            values=stack_columns(list(map(self._values, observed, known)))[rows],
+            values=stack_columns(values)[rows],
             offsets=np.append(0, np.bincount(owner).cumsum()),
-            inputs={request.action: actions[0][rows]} if actions else {},
+            inputs={asked: self._input(asked, name)[rows] for asked, name in self.inputs.items()},
             names=names,
             columns=tuple(observed),
             origin=Origin(keys={name: self.columns[name].text for name in keys}, rows=rows),
@@ -189,11 +198,25 @@ class _Roles:
         owner = labels.to_series().cast(pl.Enum(names)).to_physical()
         return owner.to_numpy().astype(np.int64), tuple(names)
 
-    def _values(self, name: str, symbols: Collection[object] | None) -> Array:
+    def _input(self, asked: str, name: str) -> Array:
+        request = self.request
+        if asked in (request.action, request.labels):
+            known = request.known_actions if asked == request.action else request.known_states
+            return self._values(name, known, is_input=True)
+        if self.columns[name].kind in ("time", "text"):
+            raise DataError(
+                f"the column {name!r} is not numbers, as covariates must be; code categories as "
+                "columns of 0 and 1"
+            )
+        return self._values(name, None)
+
+    def _values(
+        self, name: str, symbols: Collection[object] | None, is_input: bool = False
+    ) -> Array:
         column, request = self.columns[name], self.request
         if symbols is not None:
             return self._known_symbols(column, symbols)
-        may_be_text = request.all_symbols or name in request.as_symbols or name == request.action
+        may_be_text = is_input or request.all_symbols or name in request.as_symbols
         if column.kind == "time":
             raise DataError(f"the column {name!r} holds times, which cannot be observations")
         if column.kind == "text" or (may_be_text and column.fault):
@@ -214,9 +237,8 @@ class _Roles:
 
     def _known_symbols(self, column: Column, symbols: Collection[object]) -> Array:
         """Cells as the model's own symbols, which in a file are only text."""
-        known: dict[object, object] = {None: None}
-        known |= {str(symbol).lower(): symbol for symbol in symbols if isinstance(symbol, bool)}
-        known |= {str(symbol): symbol for symbol in symbols}
+        known: dict[str | None, object] = {None: None}
+        known.update(spellings(symbols).items())
         values = np.empty(len(column.text), object)
         for row, cell in enumerate(column.text.to_list()):
             if cell in known or cell.lower() in ("true", "false"):

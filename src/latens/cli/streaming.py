@@ -1,0 +1,175 @@
+"""`latens apply --stream`: each row is answered before the next is read."""
+
+import csv
+import io
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from latens import catalog, storage
+from latens.cli import inputs
+from latens.errors import DataError, ModelError, ModelFileError
+from latens.hmm.model import HMM
+from latens.tables.delimited import as_text
+from latens.tables.stream import RowReader
+from latens.tables.writing import inert
+from latens.tracker import Estimate, Tracker
+
+_SAVE_EVERY_SECONDS = 5.0
+
+Key = tuple[str, ...]
+
+
+class Trackers:
+    """A tracker for each sequence, kept in a file if there is one."""
+
+    def __init__(self, model: HMM, lag: int, path: Path | None) -> None:
+        self._model, self._lag, self._path = model, lag, path
+        self._trackers: dict[Key, Tracker] = {(): Tracker(model, lag)}
+        self._due = 0.0
+        if path is not None and path.exists():
+            self._resume(path)
+        # A place that cannot be written should fail before any row is taken.
+        self.save()
+
+    def _resume(self, path: Path) -> None:
+        saved, notes = catalog.load_with_notes(path)
+        if not isinstance(saved, Tracker):
+            raise ModelFileError(f"{path} is not a tracker's state; give --state another file")
+        if catalog.to_text(saved.model) != catalog.to_text(self._model):
+            raise ModelError(f"{path} was saved with another model; give --state another file")
+        if saved.lag != self._lag:
+            raise ModelError(f"{path} was saved with --lag {saved.lag}")
+        self._trackers[()] = saved
+        try:
+            for key, state in dict(notes["attached"] or {}).items():
+                self._trackers[key] = Tracker(self._model, self._lag, state)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelFileError(f"{path} is damaged: {error}") from None
+
+    def __getitem__(self, key: Key) -> Tracker:
+        if key not in self._trackers:
+            self._trackers[key] = Tracker(self._model, self._lag)
+        return self._trackers[key]
+
+    def save(self, only_if_due: bool = False) -> None:
+        if self._path is None or (only_if_due and time.monotonic() < self._due):
+            return
+        states = {key: own.parameters()["state"] for key, own in self._trackers.items() if key}
+        storage.write_files({self._path: catalog.to_text(self[()], states or None)})
+        self._due = time.monotonic() + _SAVE_EVERY_SECONDS
+
+
+class _Stopper:
+    """Ends the run on Ctrl-C or termination, but never between a step and its answer."""
+
+    def __init__(self) -> None:
+        self.is_busy, self._arrived = False, 0
+
+    def __call__(self, number: int, frame: object = None) -> None:
+        self._arrived = number
+        if not self.is_busy:
+            self.rest()
+
+    def rest(self) -> None:
+        self.is_busy = False
+        if self._arrived:
+            self.is_busy = True
+            sys.exit(128 + self._arrived)
+
+    @contextmanager
+    def installed(self) -> Iterator["_Stopper"]:
+        earlier = {
+            number: signal.signal(number, self) for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            yield self
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -> None:
+    inputs.refuse_to_overwrite([state] if state else [], model_path, source.path)
+    model, habits = inputs.load_model(model_path)
+    source, trackers = source.with_gaps_of(habits), Trackers(model, lag, state)
+    is_piped = source.path == inputs.STANDARD_INPUT
+    with ExitStack() as stack:
+        raw = sys.stdin.buffer if is_piped else stack.enter_context(source.path.open("rb"))
+        stopper = stack.enter_context(_Stopper().installed())
+        stack.callback(trackers.save)
+        try:
+            _follow(model, as_text(raw, source.dialect.encoding), source, habits, trackers, stopper)
+        except DataError as error:
+            raise DataError(f"{'standard input' if is_piped else source.path}: {error}") from None
+        finally:
+            stopper.is_busy = True
+
+
+def _follow(
+    model: HMM,
+    lines: io.TextIOBase,
+    source: inputs.Source,
+    habits: inputs.Habits,
+    trackers: Trackers,
+    stopper: _Stopper,
+) -> None:
+    n_dims = model.emission.n_dims
+    observed = inputs.listed(source.columns) or list(model.column_names)
+    if len(set(observed)) != n_dims:
+        raise DataError(f"the model observes {n_dims} columns, but --columns names {observed}")
+    read: dict[str, Any] = dict.fromkeys(model.covariates)
+    read |= {model.action: model.actions} if model.actions else {}
+    wanted = dict(zip(observed, inputs.symbols_of_columns(model), strict=True)) | read
+    reader = RowReader(lines, source.dialect, wanted, not (source.columns or model.columns))
+    keys = _key_places(reader, source, habits)
+
+    answers = ["state", *(f"p_{name}" for name in model.states)]
+    answers += ["surprise", *(f"lagged_{name}" for name in answers if trackers[()].lag)]
+    out = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="", write_through=True)
+    writer, names = csv.writer(out, lineterminator="\n"), [inert(str(own)) for own in model.states]
+    try:
+        writer.writerow(
+            inert(own) for own in [*(inputs.spare(n, answers) for n in reader.names), *answers]
+        )
+        out.flush()
+        for cells, values in reader:
+            key = tuple(cells[place] for place in keys)
+            stopper.is_busy = True
+            try:
+                if not all(key):
+                    raise DataError("step: the row's sequence is unknown; see --by")
+                given = dict(zip(read, values[n_dims:], strict=True)) or None
+                estimate = trackers[key].step(values[:n_dims], given)
+            except DataError as error:
+                problem = str(error).removeprefix("step").lstrip(" 0123456789")
+                raise DataError(f"row {reader.row_number}{problem}") from None
+            row = [*map(inert, cells), *_answer(estimate, names, trackers[key].lag)]
+            writer.writerow(row)
+            out.flush()
+            trackers.save(only_if_due=True)
+            stopper.rest()
+    finally:
+        out.detach()
+
+
+def _key_places(reader: RowReader, source: inputs.Source, habits: inputs.Habits) -> list[int]:
+    names = (habits.by or []) if source.by is None else inputs.listed(source.by)
+    places = [place for name in names if (place := reader.place_of(name)) is not None]
+    if len(places) < len(names) and source.by is not None:
+        raise DataError(f"--by names {names}, but the columns are {reader.names}")
+    return places if len(places) == len(names) else []
+
+
+def _answer(estimate: Estimate, names: list[str], lag: int) -> list[object]:
+    def summary(probs: Any) -> list[object]:
+        if probs is None:
+            return [""] * (1 + len(names))
+        return [names[probs.argmax()], *(round(p, 6) for p in probs.tolist())]
+
+    later = summary(estimate.smoothed) if lag else []
+    return [*summary(estimate.probs), round(estimate.surprise, 6) + 0.0, *later]
