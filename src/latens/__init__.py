@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from latens import speech
     from latens.catalog import load, save
     from latens.classify import Classifier, fit_classifier
     from latens.emissions import (
@@ -82,6 +83,7 @@ __all__ = [
     "fit_hmm",
     "load",
     "save",
+    "speech",
 ]
 
 _MODULES = {
@@ -103,6 +105,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "speech":
+            return import_module("latens.speech")
         for module, names in _MODULES.items():
             if name in names.split():
                 globals()[name] = getattr(import_module(f"latens.{module}"), name)

@@ -15,12 +15,13 @@ from latens.hmm.chain import Transition
 from latens.hmm.driven import LogisticTransition
 from latens.hmm.model import HMM
 from latens.hmm.semi_markov import SemiMarkov
+from latens.speech import WordRecognizer
 from latens.tracker import Tracker
 
-Model = HMM | Emission | Transition | Tracker | Classifier
+Model = HMM | Emission | Transition | Tracker | Classifier | WordRecognizer
 
 _FAMILIES = [own for own in vars(emissions).values() if isinstance(own, type)]
-_BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifier)
+_BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifier, WordRecognizer)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:

@@ -14,7 +14,8 @@ from latens.errors import DataError, ImpossibleEvidenceError, LatensError, Model
 from latens.frames import Origin
 from latens.hmm.model import HMM
 from latens.learn import fit_hmm
-from latens.learn.families import symbols_of
+from latens.learn.families import per_column, symbols_of
+from latens.learn.fit import read_data
 from latens.progress import Progress
 from latens.sequences import Sequences, as_sequences, is_missing, tidy_column
 
@@ -139,7 +140,8 @@ def fit_classifier(
     >>> learned.predict(["ababac", "aaabbb"]).tolist()
     ['x', 'y']
     """
-    data, random = _read(sequences, inputs), checks.generator(rng)
+    data = read_data(_read(sequences, inputs), None, [{**options, "emission": emission}])
+    random = checks.generator(rng)
     members = group_labels(labels, len(data), "sequences")
     if isinstance(emission, str | list | tuple) and "auto" in np.ravel(emission):
         emission = _shared_families(data, emission, random)
@@ -223,15 +225,17 @@ def _shared_families(data: Sequences, asked: Any, random: np.random.Generator) -
     is_fractional = table.dtype.kind == "f" and (np.modf(table)[0] ** 2 > 0).any(0).all()
     if is_fractional and isinstance(asked, str):
         return ["gaussian"] * table.shape[1]
-    pooled = fit_hmm(data, "auto", asked, random, max_states=4, restarts=2).model.emission
-    families = []
-    for d, name in enumerate(np.broadcast_to(asked, pooled.n_dims).tolist()):
-        own = pooled.marginal(d)
-        if name == "auto":
-            name = type(own).__name__.lower()
-            if isinstance(own, Categorical) and _are_open_ended(own, table[:, d]):
-                name = "poisson" if min(own.symbols) >= 0 else "gaussian"
-        families.append(name)
+    families = per_column(asked, table.shape[1])
+    undecided = [d for d, name in enumerate(families) if name == "auto"]
+    names = data.columns and tuple(data.columns[d] for d in undecided)
+    values = table[:, undecided] if len(undecided) < len(families) else data.values
+    columns = data.replace(values=values, columns=names, inputs={})
+    pooled = fit_hmm(columns, rng=random, max_states=4, restarts=2).model.emission
+    for position, d in enumerate(undecided):
+        own = pooled.marginal(position)
+        families[d] = type(own).__name__.lower()
+        if isinstance(own, Categorical) and _are_open_ended(own, table[:, d]):
+            families[d] = "poisson" if min(own.symbols) >= 0 else "gaussian"
     return families
 
 

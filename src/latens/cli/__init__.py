@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import latens
+from latens.cli import words
 from latens.errors import LatensError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(words.app, name="words")
 
 _READING, _MODEL, _KNOWN = "Reading the file", "The model", "What is known"
 _STREAMING = "Streaming"
