@@ -7,6 +7,7 @@ are compared after one step of maximum likelihood, under the name "EM check".
 """
 
 import logging
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -96,6 +97,32 @@ def _maximize(parameters, weights, y):
     return {"means": means, "variances": weights.T @ y**2 / totals - means**2}
 
 
+def _each(infer, sequences):
+    if len(sequences) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], infer(sequences[0]))
+    return jax.vmap(infer)(sequences)
+
+
+def dynamax_em(start, data, densities, maximize):
+    """A call that runs so many jitted iterations. `densities` gives (sequences, T, K)."""
+
+    @jax.jit
+    def step(model, data):
+        posterior = _each(partial(hmm_smoother, *model[:2]), densities(model[2], data))
+        counts = posterior.trans_probs.sum(0)
+        emission = maximize(model[2], posterior.smoothed_probs.reshape(-1, len(counts)), data)
+        initial = posterior.smoothed_probs[:, 0].mean(0)
+        return initial, counts / counts.sum(1, keepdims=True), emission
+
+    def run(iterations):
+        model = start
+        for _ in range(iterations):
+            model = step(model, data)
+        return jax.block_until_ready(model)[1]
+
+    return run
+
+
 def dynamax_tasks(problem):
     """dynamax's own recursions, jitted together with lean emissions and M-steps.
 
@@ -107,30 +134,17 @@ def dynamax_tasks(problem):
 
     def over_sequences(infer):
         def run(model, y):
-            def one(sequence):
-                return infer(model[0], model[1], _log_densities(model[2], sequence))
-
-            if len(y) == 1:
-                return jax.tree.map(lambda leaf: leaf[None], one(y[0]))
-            return jax.vmap(one)(y)
+            return _each(lambda own: infer(*model[:2], _log_densities(model[2], own)), y)
 
         return run
 
-    @jax.jit
-    def em_step(model, y):
-        posterior = over_sequences(hmm_smoother)(model, y)
-        counts = posterior.trans_probs.sum(0)
-        weights = posterior.smoothed_probs.reshape(-1, len(counts))
-        emission = _maximize(model[2], weights, y.reshape(len(weights), -1))
-        initial = posterior.smoothed_probs[:, 0].mean(0)
-        return initial, counts / counts.sum(1, keepdims=True), emission
+    def densities(parameters, y):
+        return jax.vmap(partial(_log_densities, parameters))(y)
 
-    def em():
-        fitted = model
-        for _ in range(EM_ITERATIONS):
-            fitted = em_step(fitted, y)
-        return fitted[1].block_until_ready()
+    def maximize(parameters, weights, y):
+        return _maximize(parameters, weights, y.reshape(len(weights), -1))
 
+    em = dynamax_em(model, y, densities, maximize)
     score = jax.jit(over_sequences(lambda *parts: hmm_filter(*parts).marginal_loglik))
     smooth = jax.jit(over_sequences(lambda *parts: hmm_smoother(*parts).smoothed_probs))
     decode = jax.jit(over_sequences(hmm_posterior_mode))
@@ -138,6 +152,6 @@ def dynamax_tasks(problem):
         "log-likelihood": lambda: score(model, y).block_until_ready(),
         "smooth": lambda: smooth(model, y).block_until_ready(),
         "viterbi": lambda: decode(model, y).block_until_ready(),
-        "EM": em,
-        "EM check": lambda: em_step(model, y)[1],
+        "EM": lambda: em(EM_ITERATIONS),
+        "EM check": lambda: em(1),
     }

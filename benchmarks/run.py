@@ -14,7 +14,13 @@ def main():
     parser.add_argument("--data", help="folder of the published data sets")
     folder = parser.parse_args().data
     data = ["--data", folder] if folder else []
-    commands = [["speed.py"], ["startup.py", *data], ["memory.py"], ["recovery.py", "--peer"]]
+    commands = [
+        ["speed.py"],
+        ["families.py"],
+        ["startup.py", *data],
+        ["memory.py"],
+        ["recovery.py", "--peer"],
+    ]
     for script, *options in commands + [["real_data.py", *data]] * bool(data):
         print(f"\n## {script}\n", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(script), *options], check=True)
