@@ -13,7 +13,7 @@ from models import random_data, random_model
 from numpy.testing import assert_allclose
 
 import latens
-from latens import simd
+from latens import math_kernels, simd
 from latens.emissions import kernels
 from latens.hmm.kernels import sweep
 
@@ -33,8 +33,8 @@ def test_exp():
     @numba.njit
     def exponentiate(x, out):
         for j in range(0, x.shape[1], 4):
-            simd.store(out, 0, j, simd.flushed_exp(simd.load(x, 0, j)))
-            mantissa, power = simd.split_exp(simd.load(x, 0, j))
+            simd.store(out, 0, j, math_kernels.flushed_exp(simd.load(x, 0, j)))
+            mantissa, power = math_kernels.split_exp(simd.load(x, 0, j))
             simd.store(out, 1, j, mantissa)
             simd.store(out, 2, j, power)
 
@@ -45,6 +45,17 @@ def test_exp():
     assert (abs(out[0, 4:] / np.exp(x[4:]) - 1) < 2e-16 * (6 - x[4:])).all()
     assert np.isfinite(out[1]).all()
     assert_allclose(np.log(out[1]) + np.log(2) * out[2], x, rtol=1e-15, atol=1e-15)
+
+
+def test_log():
+    @numba.njit
+    def take_logarithms(x):
+        math_kernels.transform_all(math_kernels.Log(0), x, 0, len(x))
+
+    x = np.concatenate([np.geomspace(1e-300, 1e300, 2000), np.linspace(0.5, 2, 2004)])
+    found = x.reshape(-1, 4).copy()
+    take_logarithms(found)
+    assert_allclose(found.ravel(), np.log(x), rtol=1e-15)
 
 
 def test_the_layout_of_the_data_compiles_nothing_new():

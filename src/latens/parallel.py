@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _CACHE_LINE = 64
 _KEPT_ELEMENTS = 1 << 23
+_SMALL_ELEMENTS = 1024
 
 _Held = tuple[tuple[tuple[int, ...], ...], list[Floats], Floats]
 _NOTHING: _Held = ((), [], np.empty(0))
@@ -110,3 +111,8 @@ def scratch(purpose: str, *shapes: tuple[int, ...]) -> list[Floats]:
     if len(memory) <= _KEPT_ELEMENTS:
         _state.scratch[purpose] = shapes, arrays, memory
     return arrays
+
+
+def small_rows(width: int) -> Floats:
+    """Scratch rows, few enough to stay in the fastest cache."""
+    return scratch("small", (max(1, _SMALL_ELEMENTS // width), width))[0]

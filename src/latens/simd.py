@@ -6,7 +6,6 @@ beside it the instructions that replace it in a kernel. LLVM maps them to whatev
 Vectors support `+ - * /` and mix with scalars. A `like` argument only sets the width.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -29,13 +28,9 @@ TILE = 16 if "+avx512f" in _FEATURES else 8
 """The width of two registers. Four tiles of sums keep the multipliers busy."""
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_BIAS, _MANTISSA_BITS = 1023.0, 52
-_WHOLE = 2.0**_MANTISSA_BITS
+BIAS, _MANTISSA_BITS = 1023.0, 52
+WHOLE = 2.0**_MANTISSA_BITS
 """Doubles from here up are whole, so adding it rounds, and leaves the result in the low bits."""
-
-_FLUSH = 664.0
-_LOG2_E = 1 / math.log(2)
-_ROOT_2 = math.sqrt(2)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -297,7 +292,7 @@ def _emit_shift(e: _Emitter, x: Any) -> Any:
 
 
 @_compiles_to(_emit_shift)
-def _low_bits_as_exponent(x: Vector) -> Vector:
+def low_bits_as_exponent(x: Vector) -> Vector:
     """For x = 2^52 + n with 0 <= n < 2047: 2^(n - 1023), or zero for n = 0."""
     return (x.view(np.int64) << _MANTISSA_BITS).view(np.float64)
 
@@ -305,66 +300,17 @@ def _low_bits_as_exponent(x: Vector) -> Vector:
 @inlined
 def power_of_two(n: Vector) -> Vector:
     """2^n for whole n up to 1023; zero for NaN and where the result would be subnormal."""
-    return _low_bits_as_exponent(larger(n, -_BIAS) + (_WHOLE + _BIAS))
+    return low_bits_as_exponent(larger(n, -BIAS) + (WHOLE + BIAS))
 
 
 def _emit_exponent(e: _Emitter, x: Any) -> Any:
     field = e.lshr(e.bits(x), e.constant(_INT64, _MANTISSA_BITS))
-    offset = e.constant(_DOUBLE, _WHOLE)
+    offset = e.constant(_DOUBLE, WHOLE)
     biased = e.floats(e.or_(field, e.bits(offset)))
-    return e.fsub(biased, e.constant(_DOUBLE, _WHOLE + _BIAS))
+    return e.fsub(biased, e.constant(_DOUBLE, WHOLE + BIAS))
 
 
 @_compiles_to(_emit_exponent)
 def exponent(x: Vector) -> Vector:
     """floor(log2 x) for normal x > 0, and -1023 for zero."""
-    return np.where(x > 0, np.frexp(x)[1] - 1.0, -_BIAS)
-
-
-@inlined
-def _exp2(f: Vector, scale: float) -> Vector:
-    """`scale` 2^f on [-1/2, 1/2]: a Chebyshev fit, good to a few units in the last place."""
-    m = multiply_add(f, scale * 7.070977866508138e-09, scale * 1.0205905413765595e-07)
-    m = multiply_add(m, f, scale * 1.3215451633221434e-06)
-    m = multiply_add(m, f, scale * 1.5252672924850737e-05)
-    m = multiply_add(m, f, scale * 0.00015403530424776529)
-    m = multiply_add(m, f, scale * 0.0013333558200794592)
-    m = multiply_add(m, f, scale * 0.009618129107618665)
-    m = multiply_add(m, f, scale * 0.05550410866465167)
-    m = multiply_add(m, f, scale * 0.24022650695910075)
-    m = multiply_add(m, f, scale * 0.6931471805599462)
-    return multiply_add(m, f, scale)
-
-
-@inlined
-def flushed_exp(x: Vector) -> Vector:
-    """exp(x) for x <= 0, but zero below about 2^-664, which is 1e-200."""
-    x = larger(x, -_FLUSH / _LOG2_E)
-    biased = multiply_add(x, _LOG2_E, 1.5 * _WHOLE + _FLUSH)
-    fraction = multiply_add(x, _LOG2_E, (1.5 * _WHOLE + _FLUSH) - biased)
-    return _exp2(fraction, 2.0 ** (_BIAS - _FLUSH)) * _low_bits_as_exponent(biased)
-
-
-@inlined
-def split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """exp(x) as (m, n), meaning m 2^n, so that nothing underflows. -inf gives n = -inf."""
-    scaled = x * _LOG2_E
-    n = (scaled + 1.5 * _WHOLE) - 1.5 * _WHOLE
-    # Past 2^51 the rounding is coarse, and -inf leaves NaN: keep the fraction in range.
-    return _exp2(smaller(larger(scaled - n, -0.5), fill(x, 0.5)), 1.0), n
-
-
-@inlined
-def logarithm(x: Vector) -> Vector:
-    """log(x) for normal x > 0, by the series of atanh. Zero gives something finite."""
-    n = exponent(x * _ROOT_2)
-    mantissa = x * power_of_two(0.0 - n)
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    square = s * s
-    fourth = square * square
-    # Two interleaved chains are half as long as one.
-    even = multiply_add(multiply_add(fourth, 2 / 17, 2 / 13), fourth, 2 / 9)
-    odd = multiply_add(multiply_add(fourth, 2 / 19, 2 / 15), fourth, 2 / 11)
-    even = multiply_add(multiply_add(even, fourth, 2 / 5), fourth, 2.0)
-    odd = multiply_add(multiply_add(odd, fourth, 2 / 7), fourth, 2 / 3)
-    return multiply_add(n, 1 / _LOG2_E, s * multiply_add(odd, square, even))
+    return np.where(x > 0, np.frexp(x)[1] - 1.0, -BIAS)

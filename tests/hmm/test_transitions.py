@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import latens as lt
 from latens.coordinates import Coordinates
+from latens.hmm import passes
 
 KINDS = ["driven", "driven-holes", "tabled", "timed"]
 
@@ -123,6 +124,30 @@ def test_durations_are_recovered_and_decode_better(law):
         for model in (timed, plain)
     )
     assert timed_share > plain_share
+
+
+@pytest.mark.parametrize("gap", [1, 25, 1e4])
+@pytest.mark.parametrize("k", [2, 5])
+def test_sums_by_age_equal_those_by_stage_when_the_data_defies_the_durations(k, gap, monkeypatch):
+    rng = np.random.default_rng(k)
+    jumps = np.roll(np.eye(k), 1, axis=1)
+    jumps[-1] = np.eye(k)[-1] if k > 2 else jumps[-1]
+    transition = lt.SemiMarkov(jumps, lt.Poisson(np.geomspace(0.2, 120, k)))
+    model = lt.HMM(np.eye(k)[0], transition, lt.Gaussian(gap * np.arange(k), 1.0))
+    levels = gap * np.repeat(rng.integers(k, size=60), rng.geometric(0.02, 60))
+    data = lt.Sequences(np.split(levels + rng.normal(size=len(levels)), [1, 900]))
+
+    def results():
+        learned = model.fit(data, max_iter=1).model.learnable().values()
+        per_step = model.filter(data).probs, model.smooth(data).probs
+        return *per_step, model.step_log_likelihoods(data), *(own.values for own in learned)
+
+    assert model._chain.laws is not None
+    by_age = results()
+    monkeypatch.setattr(passes, "_goes_by_stays", lambda job, task: False)
+    # Logarithms as large as the squared gap round as such numbers do.
+    for found, expected in zip(by_age, results(), strict=True):
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-10 + 1e-13 * gap**2)
 
 
 def test_a_final_state_and_forbidden_durations():

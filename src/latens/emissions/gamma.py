@@ -81,8 +81,11 @@ class Gamma(Exponential):
         )
 
     def prior(self, rows: Floats, strength: float) -> Spread:
+        return measure_spread(rows, strength, False, self._above_zero)
+
+    def _above_zero(self, rows: Floats) -> Floats:
         positive, y = self._blocks(rows)[:2]
-        return measure_spread(np.where(positive > 0, y, np.nan), strength, correlated=False)
+        return np.where(positive > 0, y, np.nan)
 
     def maximize(self, statistics: Floats, prior: Spread, known: Known = NOTHING) -> Self:
         counts, totals, logarithms, *zeros = self._sums(statistics)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latens.arrays import Array, Floats, Ints, pad_columns, read_only
+from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
 from latens.covariates import Scales
 from latens.emissions import newton, regression_kernels
 from latens.emissions.base import Bundle, Emission, Statistics, as_counts
@@ -15,6 +15,7 @@ from latens.emissions.binomial import Bernoulli
 from latens.emissions.poisson import Poisson
 from latens.emissions.regression import OnCovariates, line_features
 from latens.emissions.regression_kernels import Link, Logit, LogRate
+from latens.parallel import small_rows
 from latens.parameters import NOTHING, Known
 from latens.sequences import Sequences
 
@@ -54,7 +55,8 @@ class GeneralisedLinear(OnCovariates):
         return Bundle([x, y], Scales(x))
 
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
-        regression_kernels.log_density(self._family, rows.parts[0], rows.parts[1], out)
+        (x, y), work = rows.parts, small_rows(padded(self.n_states))
+        regression_kernels.log_density(self._family, x, y, work, out)
 
     def sample_given(self, states: Ints, rng: np.random.Generator, steps: Sequences) -> Array:
         levels = self._intercepts[states]

@@ -4,16 +4,12 @@ import numpy as np
 
 from latens.arrays import GROUP, Floats, Ints
 from latens.jit import inlined, kernel
+from latens.math_kernels import Exp, Log, transform_all
 from latens.simd import (
-    TILE,
     Vector,
-    double_tile_of,
-    flushed_exp,
     group_of,
     larger,
     load,
-    load_like,
-    logarithm,
     multiply_add,
     smaller,
     store,
@@ -21,16 +17,6 @@ from latens.simd import (
 
 # Rows of the Student table for each pattern of gaps.
 PEAK, CONSTANT, POWER, INVERSE_DOF, STUDENT_ROWS = range(5)
-
-
-@inlined
-def _exponentiate(values: Floats) -> None:
-    flat, at = values.reshape(1, values.size), 0
-    while at + 2 * TILE <= values.size:
-        store(flat, 0, at, flushed_exp(load_like(double_tile_of(0.0), flat, 0, at)))
-        at += 2 * TILE
-    for rest in range(at, values.size, GROUP):
-        store(flat, 0, rest, flushed_exp(load(flat, 0, rest)))
 
 
 @kernel
@@ -46,7 +32,7 @@ def weigh_components(densities: Floats, log_weights: Floats, tops: Floats) -> No
                 term = load(densities, t, m * width + j) + load(log_weights, m, j)
                 store(densities, t, m * width + j, term - top)
             store(tops, t, j, top)
-    _exponentiate(densities)
+    transform_all(Exp(0), densities, 0, len(densities))
 
 
 @inlined
@@ -58,10 +44,16 @@ def _total(terms: Floats, t: int, j: int, width: int) -> Vector:
 
 
 @kernel
-def add_log_totals(terms: Floats, width: int, out: Floats) -> None:
+def add_log_totals(terms: Floats, work: Floats, out: Floats) -> None:
+    """`work` is room for (T, width) numbers."""
+    width = work.shape[1]
     for t in range(len(terms)):
         for j in range(0, width, GROUP):
-            store(out, t, j, load(out, t, j) + logarithm(_total(terms, t, j, width)))
+            store(work, t, j, _total(terms, t, j, width))
+    transform_all(Log(0), work, 0, len(terms))
+    for t in range(len(terms)):
+        for j in range(0, width, GROUP):
+            store(out, t, j, load(out, t, j) + load(work, t, j))
 
 
 @kernel
@@ -78,41 +70,51 @@ def share_weights(terms: Floats, weights: Floats, counts: Floats) -> None:
 
 
 @inlined
-def _stretch(table: Floats, top: int, densities: Floats, t: int, j: int) -> Vector:
-    """1 + the squared Mahalanobis distance over the degrees of freedom."""
-    half_square = load(table, top + PEAK, j) - load(densities, t, j)
-    stretch = multiply_add(half_square * 2.0, load(table, top + INVERSE_DOF, j), 1.0)
-    return smaller(stretch, group_of(1e300))
+def _write_stretches(
+    table: Floats, patterns: Ints, densities: Floats, first: int, work: Floats
+) -> int:
+    """Put 1 + the squared Mahalanobis distance over the degrees of freedom in the place of the
+    Gaussian log-densities, and its logarithm in `work`, for as many rows as that holds."""
+    last = min(first + len(work), len(patterns))
+    for t in range(first, last):
+        top = STUDENT_ROWS * patterns[t]
+        for j in range(0, table.shape[1], GROUP):
+            half_square = load(table, top + PEAK, j) - load(densities, t, j)
+            stretch = multiply_add(half_square * 2.0, load(table, top + INVERSE_DOF, j), 1.0)
+            store(densities, t, j, smaller(stretch, group_of(1e300)))
+            store(work, t - first, j, load(densities, t, j))
+    transform_all(Log(0), work, 0, last - first)
+    return last
 
 
 @kernel
-def fatten_tails(table: Floats, patterns: Ints, out: Floats) -> None:
+def fatten_tails(table: Floats, patterns: Ints, work: Floats, out: Floats) -> None:
     """Turn Gaussian log-densities into Student ones, in place."""
-    for t in range(len(patterns)):
-        top = STUDENT_ROWS * patterns[t]
-        for j in range(0, table.shape[1], GROUP):
-            fall = logarithm(_stretch(table, top, out, t, j)) * load(table, top + POWER, j)
-            store(out, t, j, load(table, top + CONSTANT, j) - fall)
+    for first in range(0, len(patterns), len(work)):
+        for t in range(first, _write_stretches(table, patterns, out, first, work)):
+            top = STUDENT_ROWS * patterns[t]
+            for j in range(0, table.shape[1], GROUP):
+                fall = load(work, t - first, j) * load(table, top + POWER, j)
+                store(out, t, j, load(table, top + CONSTANT, j) - fall)
 
 
 @kernel
 def weigh_precisions(
-    table: Floats, patterns: Ints, densities: Floats, weights: Floats, sums: Floats
+    table: Floats, patterns: Ints, work: Floats, densities: Floats, weights: Floats, sums: Floats
 ) -> None:
     """Replace Gaussian log-densities by the weights times each row's expected precision.
 
     For each pattern, `sums` gets three rows: the weights, those products, and the weights times
-    the logarithm of `_stretch`.
+    the logarithm of the stretch.
     """
-    for t in range(len(patterns)):
-        top, row = STUDENT_ROWS * patterns[t], 3 * patterns[t]
-        for j in range(0, table.shape[1], GROUP):
-            weight, stretch = load(weights, t, j), _stretch(table, top, densities, t, j)
-            ratio = load(table, top + POWER, j) * load(table, top + INVERSE_DOF, j) * 2.0
-            precise = weight * ratio / stretch
-            store(densities, t, j, precise)
-            store(sums, row, j, load(sums, row, j) + weight)
-            store(sums, row + 1, j, load(sums, row + 1, j) + precise)
-            store(
-                sums, row + 2, j, multiply_add(weight, logarithm(stretch), load(sums, row + 2, j))
-            )
+    for first in range(0, len(patterns), len(work)):
+        for t in range(first, _write_stretches(table, patterns, densities, first, work)):
+            top, row = STUDENT_ROWS * patterns[t], 3 * patterns[t]
+            for j in range(0, table.shape[1], GROUP):
+                weight, logarithm = load(weights, t, j), load(work, t - first, j)
+                ratio = load(table, top + POWER, j) * load(table, top + INVERSE_DOF, j) * 2.0
+                precise = weight * ratio / load(densities, t, j)
+                store(densities, t, j, precise)
+                store(sums, row, j, load(sums, row, j) + weight)
+                store(sums, row + 1, j, load(sums, row + 1, j) + precise)
+                store(sums, row + 2, j, multiply_add(weight, logarithm, load(sums, row + 2, j)))

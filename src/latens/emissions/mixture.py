@@ -18,7 +18,7 @@ from latens.errors import ModelError
 from latens.parallel import scratch
 from latens.parameters import NOTHING, Known, Parameter, checked
 
-_BLOCK_ELEMENTS = 1 << 16
+_BLOCK_ELEMENTS = 1 << 15
 _MOST_BINS = 48
 _START_ROWS = 2000
 
@@ -118,7 +118,8 @@ class GaussianMixture(Emission):
 
     def write_log_density(self, rows: Floats, out: Floats) -> None:
         for block, terms in self._blocks(rows, out):
-            latent_kernels.add_log_totals(terms, padded(self.n_states), out[block])
+            (work,) = scratch("totals", (len(terms), padded(self.n_states)))
+            latent_kernels.add_log_totals(terms, work, out[block])
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         members = rng.multinomial(1, self.weights[states]).argmax(1)

@@ -16,7 +16,7 @@ from latens.emissions.gaussian import Moments, product_sums
 from latens.parallel import scratch
 from latens.parameters import Known, along_states
 
-_BLOCK_ELEMENTS = 1 << 16
+_BLOCK_ELEMENTS = 1 << 14
 _DAMPING = 1e-11
 """Keeps what the data does not inform where it is, and leaves the optimum unchanged."""
 
@@ -44,10 +44,11 @@ def gather(
     n_inputs, (narrow, wide) = x.shape[1], map(padded, sizes)
     tiled = [np.repeat(centres[:, None], width, axis=1) for width in (narrow, wide)]
     gradient, curvature = np.zeros((3 * n_inputs, narrow)), product_sums(n_inputs, wide)
-    step = max(16, _BLOCK_ELEMENTS // wide)
+    step = max(64, _BLOCK_ELEMENTS // wide)
     for first in range(0, len(x), step):
         block = slice(first, first + step)
         slopes, bends = scratch("newton", (len(x[block]), narrow), (len(x[block]), wide))
+        slopes[:, sizes[0] :] = bends[:, sizes[1] :] = 0
         write(block, slopes, bends)
         kernels.add_moments(x[block], slopes, tiled[0], gradient)
         kernels.add_products(x[block], bends, tiled[1], curvature)

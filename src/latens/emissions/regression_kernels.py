@@ -6,19 +6,17 @@ from typing import NamedTuple, TypeAlias
 from latens.arrays import GROUP, Floats, Ints
 from latens.emissions.kernels import log_factorial
 from latens.jit import generic, inlined, kernel, version
+from latens.math_kernels import flushed_exp, logarithm, split_exp, transform, transform_all
 from latens.simd import (
     Vector,
-    flushed_exp,
-    group_of,
+    fill,
     item,
     keep_loops_rolled,
     larger,
     load,
-    logarithm,
     multiply_add,
     power_of_two,
     smaller,
-    split_exp,
     store,
 )
 
@@ -46,48 +44,51 @@ def predictor(table: Floats, top: int, x: Floats, t: int, j: int) -> Vector:
     return sums
 
 
-@inlined
-def _exp(x: Vector) -> Vector:
-    mantissa, power = split_exp(smaller(x, group_of(600.0)))
+@version(transform, Logit)
+def _softplus(link: Link, eta: Vector) -> Vector:
+    """The log-density is y eta - this - log(y!)."""
+    return larger(eta, 0.0) + logarithm(1.0 + flushed_exp(smaller(eta, 0.0 - eta)))
+
+
+@version(transform, LogRate)
+def _rate(link: Link, eta: Vector) -> Vector:
+    mantissa, power = split_exp(smaller(eta, fill(eta, 600.0)))
     return mantissa * power_of_two(power)
 
 
 @generic
-def _log_density(link: Link, eta: Vector, y: float) -> Vector:
-    against = eta * (1.0 - 2.0 * y)
-    smaller_odds = flushed_exp(smaller(against, 0.0 - against))
-    return 0.0 - (larger(against, 0.0) + logarithm(1.0 + smaller_odds))
-
-
-@version(_log_density, LogRate)
-def _poisson_log_density(link: Link, eta: Vector, y: float) -> Vector:
-    return multiply_add(y, eta, -log_factorial(y)) - _exp(eta)
-
-
-@generic
-def _mean_and_variance(link: Link, eta: Vector) -> tuple[Vector, Vector]:
-    odds = _exp(eta)
+def _mean_and_variance(link: Link, odds: Vector) -> tuple[Vector, Vector]:
     failure = 1.0 / (1.0 + odds)
     return odds * failure, odds * failure * failure
 
 
 @version(_mean_and_variance, LogRate)
-def _poisson_mean_and_variance(link: Link, eta: Vector) -> tuple[Vector, Vector]:
-    rate = _exp(eta)
+def _poisson_mean_and_variance(link: Link, rate: Vector) -> tuple[Vector, Vector]:
     return rate, rate
 
 
 @kernel
-def log_density(link: Link, x: Floats, y: Floats, out: Floats) -> None:
-    table = link.table
-    for t in range(len(y)):
-        for j in range(0, table.shape[1], GROUP):
-            sums = load(table, len(table) - 1, j)
-            for d in range(y.shape[1]):
-                if not math.isnan(item(y, t, d)):
+def log_density(link: Link, x: Floats, y: Floats, work: Floats, out: Floats) -> None:
+    """`work` is room for some rows as wide as the table."""
+    table, width = link.table, link.table.shape[1]
+    for first in range(0, len(y), len(work)):
+        last = min(first + len(work), len(y))
+        for t in range(first, last):
+            for j in range(0, width, GROUP):
+                store(out, t, j, load(table, len(table) - 1, j))
+        for d in range(y.shape[1]):
+            for t in range(first, last):
+                value = 0.0 if math.isnan(item(y, t, d)) else item(y, t, d)
+                for j in range(0, width, GROUP):
                     eta = predictor(table, d * (1 + x.shape[1]), x, t, j)
-                    sums = sums + _log_density(link, eta, item(y, t, d))
-            store(out, t, j, sums)
+                    store(work, t - first, j, eta)
+                    store(out, t, j, multiply_add(value, eta, load(out, t, j)))
+            transform_all(link, work, 0, last - first)
+            for t in range(first, last):
+                if not math.isnan(item(y, t, d)):
+                    orders = log_factorial(item(y, t, d))
+                    for j in range(0, width, GROUP):
+                        store(out, t, j, load(out, t, j) - (load(work, t - first, j) + orders))
 
 
 @kernel
@@ -98,12 +99,17 @@ def derivatives(
     width = weights.shape[1]
     for t in range(len(y)):
         for d in range(y.shape[1]):
+            for j in range(0, width, GROUP):
+                eta = predictor(link.table, d * (1 + x.shape[1]), x, t, j)
+                store(bends, t, d * width + j, eta)
+    transform_all(LogRate(link.table), bends, 0, len(y))
+    for t in range(len(y)):
+        for d in range(y.shape[1]):
             seen = not math.isnan(item(y, t, d))
             value = item(y, t, d) if seen else 0.0
             for j in range(0, width, GROUP):
                 weight = load(weights, t, j) * (1.0 * seen)
-                eta = predictor(link.table, d * (1 + x.shape[1]), x, t, j)
-                mean, variance = _mean_and_variance(link, eta)
+                mean, variance = _mean_and_variance(link, load(bends, t, d * width + j))
                 store(slopes, t, d * width + j, weight * (value - mean))
                 store(bends, t, d * width + j, weight * variance)
                 store(counts, d, j, load(counts, d, j) + weight)

@@ -1,5 +1,6 @@
 """The scales of the data that keep Gaussian states from collapsing. docs/learning.md explains."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -42,15 +43,17 @@ class Spread(NamedTuple):
         return floors
 
 
-def measure_spread(y: Floats, strength: float, correlated: bool) -> Spread:
+def measure_spread(
+    y: Floats, strength: float, correlated: bool, decode: Callable[[Floats], Floats] = np.asarray
+) -> Spread:
     """Measure noise by the steps between neighbouring rows, which few changes of state disturb."""
-    n_dims = y.shape[1]
-    sample = _sample(y)
+    sample = decode(_sample(y))
+    n_dims = sample.shape[1]
     typical, floors, spikes = np.zeros((n_dims, n_dims)), np.zeros(n_dims), list[Spike]()
     for d in range(n_dims):
         noise, least, repeated = _column_scales(sample[:, d], strength)
-        if noise == 0 and sample is not y:
-            noise, least, repeated = _column_scales(y[:, d], strength)
+        if noise == 0 and len(sample) < len(y):
+            noise, least, repeated = _column_scales(decode(y)[:, d], strength)
         typical[d, d], floors[d] = noise**2, max(least**2, 1e-300)
         spikes += [Spike(d, value, blur) for value, blur in repeated]
     if correlated and n_dims > 1:

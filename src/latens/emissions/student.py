@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latens.arrays import Array, Floats, Ints, pad_columns, read_only
+from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
 from latens.emissions import latent_kernels
 from latens.emissions.base import Bundle, Emission, Statistics, as_numbers, by_state
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import Gaussian, Kind
 from latens.emissions.spread import Spread
 from latens.errors import ModelError
-from latens.parallel import scratch
+from latens.parallel import scratch, small_rows
 from latens.parameters import NOTHING, Known, Parameter, along_states, checked
 
 _DOF_GRID = np.geomspace(1, 1000, 1024)
@@ -100,7 +100,8 @@ class StudentT(Emission):
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
         y, codes = rows.parts
         self._core.write_log_density(y, out)
-        latent_kernels.fatten_tails(self._table_for(rows, self._table), codes, out)
+        work = small_rows(padded(self.n_states))
+        latent_kernels.fatten_tails(self._table_for(rows, self._table), codes, work, out)
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Floats:
         noise, dof = self._core.centred().sample(states, rng), self.dof[states]
@@ -112,7 +113,9 @@ class StudentT(Emission):
         sums = np.zeros((3 * len(rows.about), weights.shape[1]))
         self._core.write_log_density(y, precise)
         table = self._table_for(rows, self._table)
-        latent_kernels.weigh_precisions(table, codes, precise, weights, sums)
+        latent_kernels.weigh_precisions(
+            table, codes, small_rows(table.shape[1]), precise, weights, sums
+        )
         return sums, self._core.statistics(y, precise)
 
     def prior(self, rows: Bundle, strength: float) -> tuple[Spread, Floats]:

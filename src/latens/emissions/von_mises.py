@@ -52,9 +52,11 @@ class VonMises(Exponential):
         return rng.vonmises(self.means[states], self.concentrations[states])
 
     def prior(self, rows: Floats, strength: float) -> Spread:
+        return measure_spread(rows, strength, False, self._angles)
+
+    def _angles(self, rows: Floats) -> Floats:
         seen, cosines, sines = self._blocks(rows)
-        angles = np.where(seen > 0, np.arctan2(sines, cosines), np.nan)
-        return measure_spread(angles, strength, correlated=False)
+        return np.where(seen > 0, np.arctan2(sines, cosines), np.nan)
 
     def maximize(self, statistics: Floats, prior: Spread, known: Known = NOTHING) -> Self:
         counts, cosines, sines = self._sums(statistics)

@@ -103,14 +103,16 @@ class Sizes(NamedTuple):
         batch_rows = min(most_rows, max(_BATCH_ELEMENTS // columns, 8 * columns))
         return cls(batch_rows, most_rows, min(most_rows // LANES, max(batch_rows, 2048)))
 
-    def share_out(self, offsets: Ints) -> tuple[list[Batch], list[tuple[int, int]]]:
+    def share_out(
+        self, offsets: Ints, lanes: int = LANES
+    ) -> tuple[list[Batch], list[tuple[int, int]]]:
         """Batches of the sequences that stay whole, and the bounds of the others."""
         long = np.flatnonzero(offsets[1:] - offsets[:-1] > self.longest_whole).tolist()
         batches, first = [], 0
         for end in [*long, len(offsets) - 1]:
             while first < end:
                 fitting = int(offsets.searchsorted(offsets[first] + self.batch_rows)) - first
-                last = min(first + -(-fitting // LANES) * LANES, end)
+                last = min(first + -(-fitting // lanes) * lanes, end)
                 batches.append(whole_sequences(offsets[first : last + 1]))
                 first = last
             first = end + 1

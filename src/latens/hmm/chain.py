@@ -163,7 +163,7 @@ class Chain:
             placed.ravel()[cells] = values
             return placed
         placed = np.empty((len(values), blank.size))
-        counts.place(blank.ravel(), cells, values, placed)
+        counts.place(blank.reshape(1, -1), cells, values, placed)
         return placed.reshape(-1, *blank.shape[1:])
 
     @cached_property
@@ -179,8 +179,9 @@ class Chain:
             for matrix in matrices:
                 matrix.data.setflags(write=False)
             return matrices
-        blank = np.zeros((pattern.n_actions, n, n))
-        return read_only(self._placed(blank, pattern.rows * n + pattern.targets, self.moves))
+        dense = np.zeros((*self.moves.shape[:-1], pattern.n_actions * n, n))
+        dense[..., pattern.rows, pattern.targets] = self.moves
+        return read_only(dense.reshape(-1, n, n))
 
     def ring(self, kind: type, backward: bool = False) -> Ring:
         ring = self._rings.get((kind, backward))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, pad_columns, read_only
+from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.covariates import Covariates, Scales
 from latens.emissions import newton
 from latens.emissions.base import Statistics
@@ -122,17 +122,17 @@ class DrivenChain(Chain):
         return self._transition
 
     @cached_property
-    def _table(self) -> Floats:
+    def _factors(self) -> Floats:
         factors = self._line.centred(np.zeros(1))[self.pattern.sources, 0, self.pattern.targets]
-        return pad_columns(factors.T, 0.0)
+        return np.ascontiguousarray(factors)
 
     def read(self, data: Sequences, action: str, skip_first: bool = True) -> Floats:
         return self.covariates[0].read(data, data.filled_offsets[:-1] if skip_first else None)
 
     def over(self, drivers: Array) -> tuple[Chain, Ints]:
         moves = np.empty((len(drivers), len(self.pattern.targets)))
-        work = np.empty((_BLOCK_ROWS, self._table.shape[1]))
-        logistic.write_moves(self._table, self.pattern.row_starts, drivers, work, moves)
+        work = np.empty((sum(self._factors.shape) - 1, min(_BLOCK_ROWS, padded(len(moves) + 1))))
+        logistic.write_moves(self._factors, self.pattern.row_starts, drivers, work, moves)
         return Chain(self.initial, self.pattern, moves, self.form), read_only(np.arange(len(moves)))
 
     def columns(self, best_path: bool) -> int:
@@ -154,15 +154,23 @@ class DrivenChain(Chain):
     def statistics(self, made: Floats, steps: Chain, drivers: Array) -> Statistics:
         assert self._scales is not None
         pattern, free, counts = self.pattern, self._transition.free, np.zeros(self.n_states)
-        references = np.flatnonzero(~free[pattern.sources, pattern.targets])
+        places, (state, a, b) = (
+            (self._transition.allowed.cumsum() - 1).reshape(free.shape),
+            self._pairs,
+        )
+        entries = (
+            pattern.row_starts,
+            places[free],
+            np.column_stack([places[state, a], places[state, b]]),
+        )
         if not free.any():
             return (counts,)
 
         def write(block: slice, slopes: Floats, bends: Floats) -> None:
             arrays = (steps.moves[block], made[block], slopes, bends, counts)
-            logistic.derivatives(pattern.row_starts, references, *arrays)
+            logistic.derivatives(*entries, *arrays)
 
-        sizes = int(free.sum()), len(self._pairs[0])
+        sizes = int(free.sum()), len(state)
         return counts, *newton.gather(drivers, self._scales.centres, sizes, write)
 
     def maximize(

@@ -17,6 +17,8 @@ import numpy as np
 from latens.arrays import Floats
 from latens.hmm.batches import LANES, Batch, Sizes, even_cuts, is_small, stretches, whole_sequences
 from latens.hmm.kernels.rings import STOP
+from latens.hmm.semi_markov import StagedChain
+from latens.hmm.stay_trellis import StayTrellis
 from latens.hmm.tasks import Task
 from latens.hmm.trellis import Job, Trellis
 from latens.parallel import thread_map
@@ -25,6 +27,7 @@ _AGREEMENT = 2e-13
 """The relative difference that two messages may have and still count as the same."""
 
 _FIRST_PROBE = 40
+_STAY_ROWS = 4096
 Bounds = tuple[int, int]
 
 
@@ -50,6 +53,10 @@ def run(job: Job, task: Task, margin: int | None = None) -> Totals:
     n_steps, pattern, step_cost = len(job.rows), job.chain.pattern, job.chain.step_cost
     if n_steps == 0:
         return Totals(0.0, [])
+    if _goes_by_stays(job, task):
+        batches, _ = Sizes(_STAY_ROWS, n_steps, n_steps).share_out(job.offsets, 1)
+        outcomes = thread_map(lambda own: _finish(StayTrellis(job, own), task, None), batches)
+        return Totals(math.fsum(outcome.scores.sum() for outcome in outcomes), outcomes)
     if is_small(n_steps, step_cost):
         outcome = _evaluate(job, task, whole_sequences(job.offsets))
         return Totals(math.fsum(outcome.scores.tolist()), [outcome])
@@ -70,6 +77,13 @@ def run(job: Job, task: Task, margin: int | None = None) -> Totals:
     return Totals(total, outcomes, margin)
 
 
+def _goes_by_stays(job: Job, task: Task) -> bool:
+    chain = job.chain
+    if not isinstance(chain, StagedChain) or task.needs_stages(job.emission.n_states):
+        return False
+    return chain.laws is not None
+
+
 def _length(bounds: Bounds) -> int:
     return bounds[1] - bounds[0]
 
@@ -80,7 +94,7 @@ def _evaluate(job: Job, task: Task, batch: Batch) -> Outcome:
 
 
 def _finish(
-    trellis: Trellis, task: Task, ending: Floats | None, forward: Floats | None = None
+    trellis: Any, task: Task, ending: Floats | None, forward: Floats | None = None
 ) -> Outcome:
     scores = trellis.scores()
     if task.needs_posterior and -np.inf in scores.tolist():

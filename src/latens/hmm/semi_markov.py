@@ -1,17 +1,21 @@
 """Explicit durations. Each state is cut into stages, one for each step of a stay."""
 
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Floats, Ints, pad_columns
+from latens.arrays import Array, Floats, Ints, log, pad_columns
 from latens.emissions import Categorical, Emission
+from latens.emissions.base import Statistics
 from latens.emissions.proportions import updated_rows
 from latens.errors import ModelError
 from latens.hmm.chain import Chain, Form, Transition
+from latens.hmm.kernels.stays import FLOOR, Laws
 from latens.hmm.pattern import Pattern
 from latens.parameters import NOTHING, Known, Parameter, prefixed, unprefixed
 from latens.sequences import as_sequences
@@ -201,17 +205,54 @@ class StagedChain(Chain):
             stages[path == k] = own[np.minimum(ages[path == k], len(own) - 1)]
         return stages
 
+    @cached_property
+    def _stage_of_age(self) -> Ints:
+        """(M, K), for the most ages that a state has."""
+        ages = np.arange(max(2, *map(len, self._stages)))
+        return np.column_stack([own[np.minimum(ages, len(own) - 1)] for own in self._stages])
+
+    def by_stage(self, by_age: Floats) -> Floats:
+        stages = self._stage_of_age
+        sums = np.bincount(stages.ravel(), by_age[:, : stages.shape[1]].ravel(), self.n_states)
+        return sums.astype(np.float64)
+
+    @cached_property
+    def laws(self) -> Laws | None:
+        """The chain by ages, if an age under `FLOOR` of its state's best can never matter.
+
+        From every age, each time of leaving must have at least the chance `FLOOR` / 1e-20 of
+        what it has from any other. Then no later evidence can make up for the difference.
+        """
+        stays, is_final = self._transition._stays, self._transition.jumps.diagonal() > 0
+        for own in compress(stays, ~is_final):
+            rarest = log(np.array([own.leaving.min(), own.reached[-1], own.staying[-1]]))
+            if rarest @ [1, 1, len(own.reached)] < np.log(1e20 * FLOOR):
+                return None
+        chances = np.empty((2, self.n_states))
+        for stages, own, final in zip(self._stages, stays, is_final, strict=True):
+            chances[:, stages] = [[0], [1]] if final else (own.leaving, own.staying)
+        leaving, staying = (pad_columns(own[self._stage_of_age], 0.5) for own in chances)
+        jumps = log(self._transition.jumps * ~is_final[:, None])
+        logarithms = (
+            pad_columns(own, -np.inf) for own in (jumps, jumps.T, log(self.opening[None]))
+        )
+        return Laws(leaving, staying, *logarithms)
+
+    def statistics(self, made: Floats, steps: Chain, drivers: Array) -> Statistics:
+        """The jumps (K, K), and for each stage the numbers that left and that stayed."""
+        table = np.zeros(self._cells.shape)
+        table[self._cells] = made
+        return self.fold(table[:, :-1].T).T, table[:, :-1].sum(1), table[:, -1]
+
     def maximize(
-        self, first_states: Floats, moves: Floats, strength: float, known: Known = NOTHING
+        self, first_states: Floats, moves: Statistics, strength: float, known: Known = NOTHING
     ) -> "StagedChain":
         old, n, own = self._transition, self._transition.n_states, known.within("transition.")
-        made = np.zeros(self._cells.shape)
-        made[self._cells] = moves
-        jumped = self.fold(made[:, :n].T).T
+        jumped, left, stayed = moves
         jumps = updated_rows("jumps", jumped, old.jumps, strength, own)
         opened = first_states[:n] + jumped.sum(0)
         lengths = [
-            _lengths(old._stays[k], opened[k], made[stages, :n].sum(1), made[stages, n])
+            _lengths(old._stays[k], opened[k], left[stages], stayed[stages])
             if old.jumps[k, k] == 0
             else (np.zeros(0, np.int64), np.zeros(0))
             for k, stages in enumerate(self._stages)

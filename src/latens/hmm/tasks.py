@@ -22,6 +22,10 @@ class Score:
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         return None, None
 
+    def needs_stages(self, n_states: int) -> bool:
+        """Whether it is not enough to know the sums over each state's stages."""
+        return False
+
     def least_batches(self, columns: int) -> int:
         return 2
 
@@ -40,18 +44,26 @@ class LastFiltered(Score):
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         return np.exp(trellis.forward_edges()[:, 1]), None
 
+    def needs_stages(self, n_states: int) -> bool:
+        return True
+
 
 class PerStep(Score):
+    is_by_state = False
     needs_posterior = True
 
     def __init__(self, out: Array) -> None:
         self.out = out
+
+    def needs_stages(self, n_states: int) -> bool:
+        return not self.is_by_state or self.out.shape[1:] not in ((), (n_states,))
 
     def _part(self, trellis: Trellis) -> Array:
         return self.out[trellis.batch.start : trellis.batch.stop]
 
 
 class StepScores(PerStep):
+    is_by_state = True
     needs_posterior = False
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
@@ -60,6 +72,8 @@ class StepScores(PerStep):
 
 
 class Filter(PerStep):
+    is_by_state = True
+
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         trellis.write_filtered(self._part(trellis))
         return None, None
@@ -84,6 +98,7 @@ class Predict(PerStep):
 
 
 class Smooth(PerStep):
+    is_by_state = True
     looks_ahead = True
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:

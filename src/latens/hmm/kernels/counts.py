@@ -11,7 +11,6 @@ from latens.simd import (
     Vector,
     group_of,
     item,
-    keep_loops_rolled,
     load,
     load_like,
     multiply_add,
@@ -26,10 +25,9 @@ STRIP_ROWS = 64
 
 @kernel
 def place(blank: Floats, cells: Ints, values: Floats, out: Floats) -> None:
-    keep_loops_rolled()
     for n in range(len(values)):
-        for cell in range(len(blank)):
-            out[n, cell] = blank[cell]
+        for cell in range(0, blank.shape[1], GROUP):
+            store(out, n, cell, load(blank, 0, cell))
         for move in range(len(cells)):
             out[n, np.uint64(cells[move])] = item(values, n, move)
 

@@ -20,14 +20,13 @@ from latens.hmm.kernels.rings import (
     width_of,
 )
 from latens.jit import generic, inlined, version
+from latens.math_kernels import Exp, transform_all
 from latens.simd import (
     TILE,
     Vector,
     any_above,
     any_below,
-    double_tile_of,
     fill,
-    flushed_exp,
     fold_larger,
     group_of,
     item,
@@ -206,28 +205,15 @@ def _advance_four(ring: Dense, p: Pass, step: int, t0: int, t1: int, t2: int, t3
     return exact & _keep_in_range(ring, p, t2, tops[2]) & _keep_in_range(ring, p, t3, tops[3])
 
 
-@inlined
-def _exponentiate(flat: Floats, at: int, like: Vector) -> None:
-    store(flat, 0, at, flushed_exp(load_like(like, flat, 0, at)))
-
-
 @version(rings.absorb, DenseSum)
 def _absorb(ring: Dense, evidence: Floats, shift: Floats) -> None:
     n_rows, width = evidence.shape
-    flat = evidence.reshape(1, n_rows * width)
     chunk = max(1, _L1_ELEMENTS // width)
     for first in range(0, n_rows, chunk):
         last = min(first + chunk, n_rows)
         for t in range(first, last):
             shift[t] = centre(evidence, t, 0, width)
-        # The polynomial is one long chain, so several registers go through it side by side.
-        at = first * width
-        while at + 2 * TILE <= last * width:
-            _exponentiate(flat, at, double_tile_of(0.0))
-            at += 2 * TILE
-        while at < last * width:
-            _exponentiate(flat, at, group_of(0.0))
-            at += GROUP
+        transform_all(Exp(0), evidence, first, last)
 
 
 @version(rings.log_total, DenseSum)

@@ -3,75 +3,77 @@
 import numpy as np
 
 from latens.arrays import GROUP, Floats, Ints
-from latens.emissions.regression_kernels import predictor
 from latens.jit import kernel
-from latens.simd import flushed_exp, item, keep_loops_rolled, larger, load, store
+from latens.math_kernels import Exp, transform_all
+from latens.simd import group_of, item, keep_loops_rolled, larger, load, multiply_add, store
 
 _LEAST_LOGIT = -400.0
 """An allowed move never becomes impossible."""
 
 
 @kernel
-def write_moves(table: Floats, row_starts: Ints, x: Floats, work: Floats, out: Floats) -> None:
-    """`table` is (1 + P, padded moves), and `work` some rows as wide."""
-    for first in range(0, len(x), len(work)):
-        n_rows = min(len(work), len(x) - first)
-        for t in range(n_rows):
-            for j in range(0, work.shape[1], GROUP):
-                store(work, t, j, predictor(table, 0, x, first + t, j))
+def write_moves(factors: Floats, row_starts: Ints, x: Floats, work: Floats, out: Floats) -> None:
+    """`factors` is (moves, 1 + P), and `work` (moves + P, some steps): vectors run along time."""
+    n_moves, n_steps = len(factors), work.shape[1]
+    for first in range(0, len(x), n_steps):
+        for p in range(x.shape[1]):
+            for t in range(n_steps):
+                work[np.uint64(n_moves + p), t] = item(x, min(first + t, len(x) - 1), p)
         for row in range(len(row_starts) - 1):
-            start, stop = np.uint64(row_starts[row]), np.uint64(row_starts[row + 1])
-            for t in range(n_rows):
-                top = -np.inf
+            start, stop = row_starts[row], row_starts[row + 1]
+            for t in range(0, n_steps, GROUP):
+                top = group_of(-np.inf)
                 for move in range(start, stop):
-                    top = max(top, work[t, move])
+                    logit = group_of(item(factors, move, 0))
+                    for p in range(x.shape[1]):
+                        logit = multiply_add(
+                            item(factors, move, 1 + p), load(work, n_moves + p, t), logit
+                        )
+                    store(work, move, t, logit)
+                    top = larger(logit, top)
                 for move in range(start, stop):
-                    work[t, move] -= top
-        for t in range(n_rows):
-            for j in range(0, work.shape[1], GROUP):
-                store(work, t, j, flushed_exp(larger(load(work, t, j), _LEAST_LOGIT)))
-        for row in range(len(row_starts) - 1):
-            start, stop = np.uint64(row_starts[row]), np.uint64(row_starts[row + 1])
-            for t in range(n_rows):
-                mass = 0.0
+                    store(work, move, t, larger(load(work, move, t) - top, _LEAST_LOGIT))
+            transform_all(Exp(0), work, start, stop)
+            for t in range(0, n_steps, GROUP):
+                mass = group_of(0.0)
                 for move in range(start, stop):
-                    mass += work[t, move]
-                share = 1 / mass
+                    mass = mass + load(work, move, t)
+                share = 1.0 / mass
                 for move in range(start, stop):
-                    out[np.uint64(first + t), move] = work[t, move] * share
+                    store(work, move, t, load(work, move, t) * share)
+        for t in range(min(n_steps, len(x) - first)):
+            for move in range(n_moves):
+                out[np.uint64(first + t), move] = item(work, move, t)
 
 
 @kernel
 def derivatives(
     row_starts: Ints,
-    references: Ints,
+    free: Ints,
+    pairs: Ints,
     moves: Floats,
     made: Floats,
     slopes: Floats,
     bends: Floats,
     counts: Floats,
 ) -> None:
-    """Write what `newton.gather` asks for: for each move but the `references`, and for the lower
-    triangle of such moves out of one state. Add up the steps from each state in `counts`."""
+    """Write what `newton.gather` asks for: for the `free` moves, and for `pairs` (n, 2) of them.
+
+    `counts` adds up the steps from each state. `made` is overwritten with what was expected.
+    """
     keep_loops_rolled()
     for t in range(len(moves)):
-        slope = bend = np.uint64(0)
-        for row in range(len(references)):
-            start, stop, reference = row_starts[row], row_starts[row + 1], references[row]
+        for n in range(len(free)):
+            slopes[t, n] = item(made, t, free[n])
+        for row in range(len(counts)):
             leaving = 0.0
-            for a in range(start, stop):
-                leaving += item(made, t, a)
+            for move in range(row_starts[row], row_starts[row + 1]):
+                leaving += item(made, t, move)
             counts[row] += leaving
-            for a in range(start, stop):
-                if a != reference:
-                    expected = leaving * item(moves, t, a)
-                    slopes[t, slope] = item(made, t, a) - expected
-                    slope += np.uint64(1)
-                    for b in range(start, a + 1):
-                        if b != reference:
-                            bends[t, bend] = expected * ((a == b) - item(moves, t, b))
-                            bend += np.uint64(1)
-        for rest in range(np.int64(slope), slopes.shape[1]):
-            slopes[t, rest] = 0.0
-        for rest in range(np.int64(bend), bends.shape[1]):
-            bends[t, rest] = 0.0
+            for move in range(row_starts[row], row_starts[row + 1]):
+                made[t, np.uint64(move)] = leaving * item(moves, t, move)
+        for n in range(len(free)):
+            slopes[t, n] -= item(made, t, free[n])
+        for n in range(len(pairs)):
+            a, b = pairs[n, 0], pairs[n, 1]
+            bends[t, n] = item(made, t, a) * ((a == b) - item(moves, t, b))

@@ -21,6 +21,7 @@ from latens.hmm.kernels.rings import (
     width_of,
 )
 from latens.jit import inlined, version
+from latens.math_kernels import split_exp
 from latens.simd import (
     Vector,
     any_above,
@@ -35,7 +36,6 @@ from latens.simd import (
     multiply_add,
     power_of_two,
     second_half,
-    split_exp,
     store,
     total,
 )
