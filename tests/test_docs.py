@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
         ("README.md", "Number of states: 2."),
         ("docs/models.md", "patient"),
         ("docs/learning.md", "Poisson(3 states"),
+        ("docs/sklearn.md", "{'n_components': 2}"),
     ],
 )
 def test_the_examples_run(page, expected, monkeypatch, capsys):
