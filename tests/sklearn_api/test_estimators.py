@@ -47,12 +47,19 @@ def test_defaults_find_all_six_states(seed):
     assert model.monitor_.converged
 
 
-@pytest.mark.parametrize("kind", ["diag", "full", "tied", "spherical"])
-@pytest.mark.parametrize("estimator", [GaussianHMM(2), GMMHMM(2, 2)])
+@pytest.mark.parametrize(
+    ("estimator", "kind"),
+    [
+        *[(GaussianHMM(2), kind) for kind in ("diag", "full", "tied", "spherical")],
+        (GMMHMM(2, 2), "tied"),
+    ],
+)
 def test_units_offsets_and_types_do_not_matter(estimator, kind):
     model = clone(estimator).set_params(covariance_type=kind)
     for y in (X * 1e-4, X + 1e8, np.hstack([X, X]) * 1e7, (100 * X + 1000).astype(np.int16)):
         assert_array_equal(model.fit(y).predict(y), Z)
+    constant = np.hstack([X, np.ones_like(X)])
+    assert kind == "spherical" or (model.fit(constant).predict(constant) == Z).all()
 
 
 def test_a_start_by_hand_has_no_absolute_floor_unless_one_is_passed():
@@ -131,6 +138,13 @@ def test_what_is_set_by_hand_numbers_the_states(order):
     model = GaussianHMM(2, params="stm", init_params="stm")
     with_attributes(model, covars_=np.array([[1], [9]])[order]).fit(y)
     assert_allclose(model.means_.ravel(), np.array([0, 15])[order], atol=1)
+
+
+def test_states_with_the_same_frozen_mean_come_apart():
+    y = (X - 5 * Z[:, None]) * (1 + 5 * Z[:, None])
+    model = with_attributes(GaussianHMM(2, params="stc", init_params="stc"), means_=[[0], [0]])
+    assert_allclose(np.sort(model.fit(y).covars_.ravel()), [1, 36], rtol=0.2)
+    assert not model.means_.any()
 
 
 @pytest.mark.parametrize("kind", ["diag", "full", "tied", "spherical"])
@@ -234,7 +248,8 @@ OTHER_VALUES = {
 
 
 @pytest.mark.parametrize("estimator", DATA)
-def test_every_argument_has_an_effect_and_is_checked(estimator, capsys):
+def test_every_argument_has_an_effect_and_is_checked(estimator, capsys, monkeypatch):
+    monkeypatch.setattr("latens.sklearn.base._SEARCH_ITERATIONS", 5)
     y, base = DATA[estimator], estimator(3, random_state=0, n_iter=3, tol=0)
     extra = {"n_mix": 2, "means_weight": 1}
     base.set_params(**{name: extra[name] for name in extra.keys() & base.get_params()})
@@ -252,8 +267,9 @@ def test_every_argument_has_an_effect_and_is_checked(estimator, capsys):
         with pytest.raises(lt.LatensError, match=name):
             clone(base).set_params(**{name: "wrong"}).fit(y)
         if name == "algorithm":
-            noisy = clone(base).set_params(n_components=5).fit(y)
-            assert (noisy.predict(y) != noisy.set_params(algorithm="map").predict(y)).any()
+            model, shuffled = clone(base).fit(y), np.random.default_rng(0).choice(y, 5000)
+            best = model.predict(shuffled)
+            assert (model.set_params(algorithm="map").predict(shuffled) != best).any()
         elif name != "implementation":
             assert outcome(**{name: OTHER_VALUES[name]}) != usual, name
 

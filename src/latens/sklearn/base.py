@@ -31,7 +31,8 @@ Values = dict[str, Any]
 """Parameters by their letters in `params`."""
 
 _ALGORITHMS = ("viterbi", "map")
-_SEARCH = {"restarts": 2, "max_iter": 30}
+# The search only has to come near an optimum; `n_iter` and `tol` govern the rest of the way.
+_SEARCH_ITERATIONS, _SEARCH_TOLERANCE_PER_STEP = 200, 2e-5
 _MATCHING_STEPS = 2000
 _HMMLEARN_HOOKS = re.compile(
     r"_(init|check|do_[em]step|compute_(log_)?likelihood|generate_sample_from_state"
@@ -115,9 +116,7 @@ class BaseHMM(BaseEstimator, ABC):  # type: ignore[misc]
         """The rest of the emission, to go with centres that were set by hand."""
         return {}
 
-    def _emission_prior(
-        self, emission: Emission, rows: Any, strength: float, known: Sums
-    ) -> Any:
+    def _emission_prior(self, emission: Emission, rows: Any, strength: float, known: Sums) -> Any:
         return strength
 
     def _count_features(self, data: Sequences, kept: Values) -> int:
@@ -136,7 +135,9 @@ class BaseHMM(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return self.model_.emission.n_dims
+        if self.n_features is None:
+            raise AttributeError("there is no n_features_in_ yet; call fit")
+        return 1 if self._is_one_column else int(self.n_features)
 
     @property
     def model_(self) -> HMM:
@@ -236,8 +237,8 @@ class BaseHMM(BaseEstimator, ABC):  # type: ignore[misc]
         start = self._start(data, kept, n_features)
         values = self._climb(self._build(start, n_features), data, strength, known, added)
         for code, name in self._names.items():
-            held = vars(self).get(name)
-            if code not in kept and held is not None and held is not self._learned.get(code):
+            held, learned = vars(self).get(name), self._learned.get(code, ())
+            if code not in kept and held is not None and not np.array_equal(held, learned):
                 message = "%s was set, but is replaced because init_params holds %r"
                 logging.getLogger(__name__).warning(message, name.lstrip("_"), code)
             setattr(self, name, np.array((values if code in self.params else start)[code], float))
@@ -252,8 +253,11 @@ class BaseHMM(BaseEstimator, ABC):  # type: ignore[misc]
         k, rng = self.n_components, arguments.fitting_generator(self.random_state)
         if self._centre in kept:
             is_whole = kept.keys() >= self._names.keys() - {"s", "t"}
-            chain = {"s": np.full(k, 1 / k), "t": np.full((k, k), 1 / k)}
-            return chain | ({} if is_whole else self._vague_values(data)) | kept
+            centres = np.reshape(kept[self._centre], (-1, n_features)).tolist()
+            # From equal centres and a vague rest, EM could never tell the states apart.
+            if (is_whole and "t" in kept) or len(set(map(tuple, centres))) == len(centres):
+                chain = {"s": np.full(k, 1 / k), "t": np.full((k, k), 1 / k)}
+                return chain | ({} if is_whole else self._vague_values(data)) | kept
         moves: Any = "full"
         if (
             "t" in kept
@@ -261,8 +265,9 @@ class BaseHMM(BaseEstimator, ABC):  # type: ignore[misc]
         ):
             is_one_way = allowed.diagonal(1).all() and not np.tril(allowed, -1).any()
             moves = "left-to-right" if is_one_way else allowed
-        options = {**self._family(n_features), **_SEARCH, "transitions": moves}
-        found = fit_hmm(data, k, rng=rng, tol=1e-4 * data.n_steps, **options).model
+        limits = {"max_iter": _SEARCH_ITERATIONS, "tol": _SEARCH_TOLERANCE_PER_STEP * data.n_steps}
+        options: dict[str, Any] = self._family(n_features) | limits
+        found = fit_hmm(data, k, rng=rng, transitions=moves, **options).model
 
         def in_order(order: Ints) -> Values:
             chain = {"s": found.initial[order], "t": found.transition[order][:, order]}
