@@ -104,6 +104,16 @@ def test_frames_are_matched_by_column_name():
     assert learned.predict(swapped).tolist() == ["a", "b"]
 
 
+def test_options_reach_fit_hmm():
+    rng, signs = np.random.default_rng(0), [1, -1] * 4
+    frames = [
+        pd.DataFrame({"y": sign * x + rng.normal(0, 0.3, 30), "x": x})
+        for sign, x in zip(signs, rng.normal(size=(8, 30)), strict=True)
+    ]
+    learned = lt.fit_classifier(frames[:2], signs[:2], 1, "gaussian-regression", regressors="x")
+    assert learned.predict(frames).tolist() == signs
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

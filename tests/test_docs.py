@@ -11,6 +11,7 @@ ROOT = Path(__file__).parent.parent
     [
         ("README.md", "Number of states: 2."),
         ("docs/models.md", "patient"),
+        ("docs/words.md", "['potato']"),
         ("docs/learning.md", "Poisson(3 states"),
         ("docs/sklearn.md", "{'n_components': 2}"),
     ],

@@ -77,6 +77,14 @@ def test_features_do_not_depend_on_rate_gain_or_offset(tmp_path):
     assert np.std(first - second) < 0.02 * first.std(0).mean()
 
 
+def test_features_are_still_those_of_saved_models(tmp_path):
+    t = np.arange(2400) / 8000
+    chirp = np.sin(2 * np.pi * (300 * t + 4000 * t * t)) * np.hanning(2400) / 2
+    some = features(read_utterance(write(tmp_path / "a.wav", chirp)))[[5, 20]][:, [0, 3, 16, 31]]
+    recorded = [[-57.565, -5.104, 2.224, -3.904], [-49.355, 7.904, -1.204, 2.099]]
+    assert_allclose(some, recorded, atol=2e-3)
+
+
 def test_spectra_agree_with_scipy():
     wave = np.random.default_rng(0).normal(size=4000)
     window = np.hamming(200)
