@@ -21,7 +21,9 @@ def main():
         ["memory.py"],
         ["recovery.py", "--peer"],
     ]
-    for script, *options in commands + [["real_data.py", *data]] * bool(data):
+    commands += [["intervals.py"]]
+    commands += [[script, *data] for script in ("real_data.py", "published.py", "words.py") if data]
+    for script, *options in commands:
         print(f"\n## {script}\n", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(script), *options], check=True)
 

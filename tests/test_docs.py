@@ -13,6 +13,10 @@ ROOT = Path(__file__).parent.parent
         ("docs/models.md", "patient"),
         ("docs/words.md", "['potato']"),
         ("docs/learning.md", "Poisson(3 states"),
+        ("docs/emissions.md", "LogNormal(2 states"),
+        ("docs/transitions.md", "SemiMarkov(2 states"),
+        ("docs/knowledge.md", "('busy', 'idle')"),
+        ("docs/streaming.md", "alarm at step 4, in state on"),
         ("docs/sklearn.md", "{'n_components': 2}"),
     ],
 )
