@@ -74,9 +74,7 @@ def genome(folder, axis):
     changes = shade(axis, kilobases, path)
     axis.plot(kilobases[250:-249], np.convolve(is_gc, np.ones(500) / 500, "valid"), "k", lw=0.7)
     axis.set(title="Phage lambda", xlabel="kilobases", ylabel="share of G and C in 500 bases")
-    print(
-        f"\nLambda: log-likelihood {fit.log_likelihood:.1f}; G and C {probs[:, 1:3].sum(1).round(3)};"
-    )
+    print(f"\nLambda: the shares of G and C are {probs[:, 1:3].sum(1).round(3)};")
     print(f"changes of state at {[int(base) for base in changes[:12]]}, {len(changes)} in all.")
 
 

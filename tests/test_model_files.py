@@ -36,8 +36,18 @@ def test_names_keep_their_types(tmp_path):
     assert repr(loaded.emission.symbols) == repr(emission.symbols)
 
 
+def test_the_richer_models_of_format_1_open():
+    timed = lt.load(FIXTURES / "format_1_durations.json")
+    assert timed.transition.mean_durations == pytest.approx([5, 20])
+    tracker = lt.load(FIXTURES / "format_1_tracker.json")
+    result = tracker.step([0, 0, 1, 0, 1, 0, 0, 0, 0, 1, 1, 1, 1], {"x": 0})
+    normals, halves = (2 * np.pi) ** -1.5, 0.5**6
+    assert (result.step, result.smoothed.tolist()) == (1, [1, 0])
+    assert result.surprise == pytest.approx(-np.log(normals * halves / (2 * np.pi**2 * np.e)))
+
+
 def test_a_file_of_format_1_opens():
-    """It holds every class and field of that format, and must never be rewritten."""
+    """The fixtures of a format must never be rewritten."""
     model = lt.load(FIXTURES / "format_1.json")
     kinds = [getattr(part, "kind", type(part).__name__) for part in model.emission.parts]
     assert kinds == ["diagonal", "spherical", "full", "tied", "Poisson", "Categorical"]

@@ -40,7 +40,7 @@ def stream(latens):
             '3,2.5,\r\n4,-1.25,5" pipe\r\n5,3e0,\r\n',
             "",
         ),
-        ("# log\nMy sensor\nt;y\ns;mm\n1;0,5\n2;n/a\n3;2,5\n# pause\n4;-1,25\n5;3\n", ""),
+        ("# log\nMy sensor;\n;\nt;y\n;mm\n1;0,5\n2;n/a\n3;2,5\n# pause\n4;-1,25\n5;3\n", ""),
         ("t  y\n1  0.5\n2  nan\n3  2.5\n4 -1.25\n5  3\n", ""),
         ("t\tv\n1\t0.5\n2\t-999.0\n3\t2.5\n4\t-1.25\n5\t3\n", "--columns v --missing -999"),
         ("y\n0.5\n?\n2.5\n-1.25\n3\n".encode("utf-16"), "--encoding utf-16"),

@@ -280,7 +280,9 @@ class HMM(checks.Frozen):
             raise_impossible(data, job)
         with Progress() as progress:
             converged = climb.finish(max_iter, tol, progress)
-        learned = {"_chain": climb.job.chain, "emission": climb.job.emission}
+        # A new chain lets go of the covariates that this one was attuned to.
+        chain = climb.job.chain if self._chain.is_plain else climb.job.chain.replace({})
+        learned = {"_chain": chain, "emission": climb.job.emission}
         model = self._trusted(**{**vars(self), "columns": self.columns or data.columns, **learned})
         history = np.array(climb.history)
         return Fit(model, climb.log_likelihood, converged, history, climb.job, known)

@@ -39,8 +39,7 @@ class RowReader:
         self._wanted = {
             name: None if own is None else spellings(own) for name, own in wanted.items()
         }
-        self._sentinels = {*dialect.missing, *filter(None, map(_plain, dialect.missing))}
-        self._sentinels |= {0.0} if 0.0 in map(_plain, dialect.missing) else set()
+        self._sentinels = {*dialect.missing, *map(_plain, dialect.missing)}
         self.names, self._separator = self._find_header(by_position)
         found = [self.place_of(name) for name in wanted]
         self._places = [n if place is None else place for n, place in enumerate(found)]
@@ -75,7 +74,9 @@ class RowReader:
         dialect, wanted, skipped = self._dialect, list(self._wanted), ""
         separators = [dialect.separator] if dialect.separator else SEPARATORS
         for line in self._lines:
-            if self.row_number < (dialect.header_row or 0) or not line.strip():
+            if self.row_number < (dialect.header_row or 0) or not line.strip(
+                "".join(SEPARATORS) + "\n"
+            ):
                 continue
             options = {mark: self._split(line, mark) for mark in separators}
             if dialect.header_row != 0:
@@ -144,7 +145,7 @@ class RowReader:
         pairs = zip(self._places, self._wanted.values(), strict=True)
         numeric = [cells[n] for n, symbols in pairs if symbols is None]
         is_wordy = all(is_word(cell) or is_blank(cell) for cell in cells)
-        return is_wordy and bool(numeric) and all(map(is_word, numeric))
+        return is_wordy and any(map(is_word, numeric))
 
     def _value(self, cell: str, name: str, symbols: Mapping[str, object] | None) -> Any:
         if cell in self._sentinels:
@@ -171,12 +172,15 @@ class RowReader:
             if re.match(style, bare) and self._mark in (None, mark)
         }
         if not readings:
-            raise ValueError("is not a number; mend it, or make it a gap with --missing")
+            mark = f" with the decimal mark {self._mark!r}" if self._mark else ""
+            raise ValueError(f"is not a number{mark}; mend it, or make it a gap with --missing")
         if len(readings) == 1:
             (self._mark,) = readings
-        elif readings["."] != readings[","] and ("," in cell or self._separator == ";"):
-            either = f"{readings['.']:g} or {readings[',']:g}"
-            raise ValueError(f"could be {either}; give --decimal . or --decimal ,")
+        elif readings["."] != readings[","]:
+            if "," in cell or self._separator == ";":
+                either = f"{readings['.']:g} or {readings[',']:g}"
+                raise ValueError(f"could be {either}; give --decimal . or --decimal ,")
+            self._mark = "."
         return readings[self._mark or "."]
 
 
