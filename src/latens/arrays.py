@@ -22,8 +22,8 @@ def padded(n_states: int) -> int:
 
 def pad_columns(values: Array, fill: float) -> Floats:
     """Copy (rows, K) into (rows, padded K)."""
-    out = np.full((len(values), padded(values.shape[1])), fill)
-    out[:, : values.shape[1]] = values
+    out = np.empty((len(values), padded(values.shape[1])))
+    out[:, : values.shape[1]], out[:, values.shape[1] :] = values, fill
     return out
 
 

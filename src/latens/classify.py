@@ -232,7 +232,7 @@ def _shared_families(data: Sequences, asked: Any, random: np.random.Generator) -
     columns = data.replace(values=values, columns=names, inputs={})
     pooled = fit_hmm(columns, rng=random, max_states=4, restarts=2).model.emission
     for position, d in enumerate(undecided):
-        own = pooled.marginal(position)
+        own, _ = pooled.part_of(position)
         families[d] = type(own).__name__.lower()
         if isinstance(own, Categorical) and _are_open_ended(own, table[:, d]):
             families[d] = "poisson" if min(own.symbols) >= 0 else "gaussian"

@@ -81,7 +81,7 @@ class Exponential(Columnwise):
 
     @cached_property
     def _family(self) -> kernels.Linear:
-        factors = np.hstack(self._factors()).T
+        factors = np.concatenate(self._factors(), axis=1).T
         table = np.zeros((kernels.PER_COLUMN + 2 * len(factors), padded(self.n_states)))
         table[: kernels.PER_COLUMN, self.n_states :] = -np.inf
         table[-len(factors) :, : self.n_states] = factors

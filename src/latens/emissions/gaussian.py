@@ -1,6 +1,5 @@
 """Gaussian emissions."""
 
-import math
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
+from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import gaussian_kernels, kernels
 from latens.emissions.base import Emission, as_numbers, by_state
 from latens.emissions.columnwise import ratio
@@ -19,7 +18,6 @@ from latens.parameters import NOTHING, Known, Parameter, along_states
 Kind = Literal["diagonal", "spherical", "full", "tied"]
 
 NO_WEIGHTS = np.empty((0, 0))
-_lower_triangle = cache(np.tril_indices)
 
 
 class Moments(NamedTuple):
@@ -34,10 +32,16 @@ class Moments(NamedTuple):
     @classmethod
     def of_products(cls, sums: Floats, n_dims: int) -> "Moments":
         """From the sums of `kernels.add_products`, with a row for each state."""
-        high, low = _lower_triangle(n_dims)
-        second = np.empty((len(sums), n_dims, n_dims))
-        second[:, high, low] = second[:, low, high] = sums[:, 1 + n_dims :]
-        return cls(sums[:, :1], sums[:, 1 : 1 + n_dims], second)
+        return cls(sums[:, :1], sums[:, 1 : 1 + n_dims], sums[:, square_places(n_dims)[1:, 1:]])
+
+
+@cache
+def square_places(n_dims: int) -> Ints:
+    """Where `kernels.add_products` keeps each product of two of [1, y]."""
+    places = np.zeros((1 + n_dims, 1 + n_dims), np.int64)
+    places[:, 0] = np.arange(1 + n_dims)
+    places[1:, 1:][np.tri(n_dims, dtype=bool)] = 1 + n_dims + np.arange(n_dims * (n_dims + 1) // 2)
+    return np.maximum(places, places.T)
 
 
 def product_sums(n_dims: int, width: int) -> Floats:
@@ -135,19 +139,18 @@ class Gaussian(Emission):
             return kernels.Normal(table)
         return self.given(np.empty((self.n_states, self.n_dims, 0)))
 
+    @property
+    def peaks(self) -> Floats:
+        """Each state's log-density at its mean."""
+        return self._family.table[kernels.ALL_CONSTANTS, : self.n_states]
+
     def given(self, slopes: Floats) -> kernels.Correlated:
         """For rows [x, y], where this is the distribution of y - slopes x."""
         n_states, n_dims, n_given = slopes.shape
-        # Factoring the correlations keeps columns in very different units accurate.
-        sizes = np.sqrt(self.moments()[1])
-        root = np.linalg.cholesky(self.covariances / sizes[:, :, None] / sizes[:, None, :])
-        whitening = np.linalg.inv(root) / sizes[:, None, :]
-        constants = np.log(whitening.diagonal(0, 1, 2) / math.sqrt(2 * math.pi)).sum(1)
-        joint = np.concatenate([-whitening @ slopes, whitening], axis=2) / math.sqrt(2)
-        triangle = joint[:, *_lower_triangle(n_dims, n_given, n_given + n_dims)]
-        rows = [constants, constants, np.zeros((n_given, n_states)), self._means.T, triangle.T]
-        table = pad_columns(np.vstack(rows), 0.0)
-        table[: kernels.PER_COLUMN, n_states:] = -np.inf
+        n_rows = kernels.PER_COLUMN + (n_given + n_dims) + n_dims * (2 * n_given + n_dims + 1) // 2
+        table, work = np.zeros((n_rows, padded(n_states))), np.empty((n_dims + 1, n_dims))
+        given = (self._means.copy(), self.covariances.copy(), slopes.copy(), np.arange(n_dims))
+        gaussian_kernels.fill_correlated_table(*given, work, table)
         return kernels.Correlated(table, n_given)
 
     def encode(self, values: Array) -> Floats:
@@ -199,7 +202,7 @@ class Gaussian(Emission):
         sums = statistics[:, : self.n_states].T
         if self.is_correlated:
             return Moments.of_products(sums, self.n_dims)
-        return Moments(*np.split(sums, 3, axis=1))
+        return Moments(*sums.reshape(self.n_states, 3, -1).swapaxes(0, 1))
 
     def recentred(self, moments: Moments, known: Known) -> tuple[Floats, Floats]:
         """The new means, and the sums of products around them."""
@@ -225,7 +228,7 @@ class Gaussian(Emission):
         """These means, and the covariances that sums of products over `counts` rows give."""
         if not self.is_correlated:
             counts = np.broadcast_to(counts, scatter.shape)
-            sums = np.ascontiguousarray(np.hstack([counts, 0 * scatter, scatter]).T)
+            sums = np.concatenate([counts.T, 0 * scatter.T, scatter.T]).copy()
             variances = self._update_diagonal(sums, means, prior)[1]
             counts = counts.mean(1) if self.kind == "spherical" else counts
             return self._with(means, known.settle("variances", variances, counts, self._scatter))
@@ -234,7 +237,7 @@ class Gaussian(Emission):
             floors = floors.min(0, keepdims=True)
             counts, scatter = counts.sum(0, keepdims=True), scatter.sum(0, keepdims=True)
         divisors = np.where(counts > 0, counts + prior.strength, 1)
-        covariances = _floored((scatter + prior.strength * prior.typical) / divisors, floors)
+        covariances = floored((scatter + prior.strength * prior.typical) / divisors, floors)
         kept = np.where(counts > 0, covariances, self._scatter)
         return self._with(means, known.settle("covariances", kept, counts, self._scatter))
 
@@ -331,11 +334,13 @@ def _check_covariances(covariances: ArrayLike, n_states: int, n_dims: int) -> tu
     return "full" if given.ndim == 3 else "tied", full
 
 
-def _floored(covariances: Floats, floors: Floats) -> Floats:
+def floored(covariances: Floats, floors: Floats) -> Floats:
     """The likeliest covariances that are at least diag(`floors`) in every direction."""
+    order, work = np.arange(covariances.shape[1]), np.empty(covariances.shape[1:])
+    if gaussian_kernels.clear_floors(covariances.copy(), floors.copy(), order, work):
+        return covariances
     units = np.sqrt(floors)[:, :, None] * np.sqrt(floors)[:, None, :]
     values, vectors = np.linalg.eigh(covariances / units)
-    # The relative bound keeps a matrix factorable after a huge outlier.
-    least = np.maximum(1.0, 1e-13 * values[:, -1:])
+    least = np.maximum(1.0, gaussian_kernels.LEAST_RATIO * values[:, -1:])
     lift = (vectors * np.maximum(least - values, 0)[:, None, :]) @ vectors.swapaxes(1, 2)
     return np.asarray(covariances + (lift + lift.swapaxes(1, 2)) / 2 * units)

@@ -7,8 +7,12 @@ import numpy as np
 from latens.arrays import Floats, Ints
 from latens.emissions.kernels import ALL_CONSTANTS, BASE, PER_COLUMN
 from latens.jit import inlined, kernel
+from latens.simd import keep_loops_rolled
 
 _LOG_2_PI = math.log(2 * math.pi)
+
+LEAST_RATIO = 1e-13
+"""Between the variances in two directions. It keeps a matrix factorable after a huge outlier."""
 
 
 @kernel
@@ -87,6 +91,53 @@ def _eliminate(covariance: Floats, order: Ints, n_given: int, n_seen: int, facto
             for b in range(pivot + 1, a + 1):
                 factor[a, b] -= factor[a, pivot] * factor[b, pivot]
     return constant
+
+
+@kernel
+def fill_correlated_table(
+    means: Floats, covariances: Floats, slopes: Floats, order: Ints, work: Floats, table: Floats
+) -> None:
+    """Write the table of `kernels.Correlated` over zeros. `order` counts the D columns, and
+    `work` is room for (D + 1, D) numbers."""
+    keep_loops_rolled()
+    n_states, n_dims, n_given = slopes.shape
+    row = work[n_dims]
+    for k in range(n_states):
+        constant = _eliminate(covariances[k], order, 0, n_dims, work)
+        table[BASE, k] = table[ALL_CONSTANTS, k] = constant
+        at = PER_COLUMN + n_given + n_dims
+        for d in range(n_dims):
+            table[PER_COLUMN + n_given + d, k] = means[k, d]
+            # Row d of the factor's inverse, over root two.
+            for e in range(d + 1):
+                row[e] = math.sqrt(0.5) if e == d else 0.0
+            for e in range(d, -1, -1):
+                row[e] /= work[e, e]
+                for before in range(e):
+                    row[before] -= row[e] * work[e, before]
+                for p in range(n_given):
+                    table[at + p, k] -= row[e] * slopes[k, e, p]
+                table[at + n_given + e, k] = row[e]
+            at += n_given + d + 1
+    for k in range(n_states, table.shape[1]):
+        table[BASE, k] = table[ALL_CONSTANTS, k] = -np.inf
+
+
+@kernel
+def clear_floors(covariances: Floats, floors: Floats, order: Ints, work: Floats) -> bool:
+    """Whether each matrix is above diag(`floors`), and `LEAST_RATIO` of itself, in all ways."""
+    keep_loops_rolled()
+    for k in range(len(covariances)):
+        own, trace = floors[k if len(floors) > 1 else 0], 0.0
+        for a in range(len(order)):
+            trace += covariances[k, a, a] / own[a]
+        for a in range(len(order)):
+            for b in range(a + 1):
+                work[a, b] = covariances[k, a, b]
+            work[a, a] -= max(1.0, LEAST_RATIO * trace) * own[a]
+        if not math.isfinite(_eliminate(work, order, 0, len(order), work)):
+            return False
+    return True
 
 
 @kernel

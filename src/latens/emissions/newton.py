@@ -12,7 +12,7 @@ import numpy as np
 from latens.arrays import Array, Floats, padded
 from latens.covariates import Scales
 from latens.emissions import kernels
-from latens.emissions.gaussian import Moments, product_sums
+from latens.emissions.gaussian import product_sums, square_places
 from latens.parallel import scratch
 from latens.parameters import Known, along_states
 
@@ -57,10 +57,7 @@ def gather(
 
 def squares(sums: Floats, n_inputs: int) -> Floats:
     """Packed sums of products, one set in each row, as matrices over [1, x - centres]."""
-    counts, first, second = Moments.of_products(sums, n_inputs)
-    full = np.empty((len(sums), 1 + n_inputs, 1 + n_inputs))
-    full[:, :1, 0], full[:, 1:, 0], full[:, 0, 1:], full[:, 1:, 1:] = counts, first, first, second
-    return full
+    return sums[:, square_places(n_inputs)]
 
 
 class Quadratic(NamedTuple):
@@ -77,11 +74,13 @@ class Quadratic(NamedTuple):
     """(K or 1, 1, 1, P)"""
 
     def _units(self, sizes: Floats) -> Floats:
-        return np.tile(np.append(1, sizes**2), self.gradient.shape[2])
+        units = np.ones(self.gradient.shape[2:])
+        units[:, 1:] = sizes**2
+        return units
 
     def shrunk(self, strength: float, sizes: Floats, free: Array) -> "Quadratic":
         """With a weak normal prior on the standardised factors, so that none runs to infinity."""
-        precisions = strength * self._units(sizes).reshape(self.gradient.shape[2:]) * free
+        precisions = strength * self._units(sizes) * free
         diagonal = precisions.reshape(*precisions.shape[:-2], -1)
         return self._replace(
             gradient=self.gradient - precisions * self.line.centred(self.centres),
@@ -92,7 +91,7 @@ class Quadratic(NamedTuple):
         old, shape = self.line, self.gradient.shape
         gradient = self.gradient.reshape(*shape[:2], -1, 1)
         damping = _DAMPING * np.maximum(self.counts, 1e-20)[..., None, None]
-        curvature = self.curvature + damping * np.diag(self._units(sizes))
+        curvature = self.curvature + damping * np.diag(self._units(sizes).ravel())
 
         def moved(line: Line, basis: Array | None) -> Line:
             """The best line that differs from this one only along `basis`."""
@@ -110,7 +109,10 @@ class Quadratic(NamedTuple):
             value = known.settle(name, getattr(line, name), self.counts, getattr(old, name))
             return line._replace(**{name: value})
 
-        line, n_classes, identity = moved(old, None), shape[2], np.eye(shape[3])
+        line = moved(old, None)
+        if not known:
+            return line
+        n_classes, identity = shape[2], np.eye(shape[3])
         if "coefficients" in known:
             line = moved(settled(line, "coefficients"), np.kron(np.eye(n_classes), identity[:, :1]))
         if (belief := known.get("intercepts")) is not None:
@@ -128,7 +130,8 @@ class Quadratic(NamedTuple):
         """
         old, new = self.line, self.optimum(scales.sizes, known)
         step = Line(new.intercepts - old.intercepts, new.coefficients - old.coefficients)
-        farthest = abs(step.centred(self.centres)) @ np.append(1, scales.reaches)
+        sizes = abs(step.centred(self.centres))
+        farthest = sizes[..., 0] + sizes[..., 1:] @ scales.reaches
         # Two classes may move in opposite directions.
         reach = np.maximum(np.sort(farthest, axis=2)[..., -2:].sum(2, keepdims=True), 1)
         share = np.maximum(1, np.log1p(reach)) / reach

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Array, Floats, Ints, pad_columns, read_only
+from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
 from latens.covariates import Covariates, Scales
-from latens.emissions import kernels, newton
+from latens.emissions import kernels, newton, regression_kernels
 from latens.emissions.base import Bundle, Emission, Outlook, as_numbers
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import NO_WEIGHTS, Gaussian, Kind, handle_gaps, product_sums
@@ -175,10 +175,14 @@ class LinearNormal(Linear):
 
     def _anchors(self, scales: Scales) -> Floats:
         """The points [x, y] on each state's line around which its sums are taken."""
-        n_given = self._slopes.shape[2]
-        x = (scales.centres if self._levels is None else self._levels)[..., :n_given]
-        x = np.broadcast_to(x, (self.n_states, n_given))
-        return np.hstack([x, self._line.centred(x[:, None, None])[:, :, 0, 0]])
+        anchors, n_given = (
+            np.empty((self.n_states, sum(self._slopes.shape[1:]))),
+            self._slopes.shape[2],
+        )
+        anchors[:] = scales.centres if self._levels is None else self._levels
+        on_line = self._slopes @ anchors[:, :n_given, None]
+        anchors[:, n_given:] = self._noise.moments()[0] + on_line[:, :, 0]
+        return anchors
 
     def _handle_gaps(self, rows: Bundle, anchors: Floats, weights: Floats, out: Floats) -> None:
         """Any distribution of x will do for a joint Gaussian; this one costs no digits."""
@@ -194,15 +198,15 @@ class LinearNormal(Linear):
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
         table, status = rows.parts
         if kernels.log_density(self._family, table, out):
-            out[status == _BLANK, : self._family.table.shape[1]] = self._blank_row
+            blank = np.flatnonzero(status == _BLANK)
+            out[blank, : self.n_states], out[blank, self.n_states : padded(self.n_states)] = (
+                0,
+                -np.inf,
+            )
             if (status == _PARTIAL).any():
                 intercepts = self._noise.moments()[0]
                 anchors = np.hstack([0 * self._slopes[:, 0], intercepts])
                 self._handle_gaps(rows, anchors, NO_WEIGHTS, out)
-
-    @property
-    def _blank_row(self) -> Floats:
-        return pad_columns(np.zeros((1, self.n_states)), -np.inf)
 
     def statistics(self, rows: Bundle, weights: Floats) -> Floats:
         (table, status), anchors = rows.parts, self._anchors(rows.about)
@@ -215,6 +219,7 @@ class LinearNormal(Linear):
     def prior(self, rows: Bundle, strength: float) -> LinearPrior:
         y = rows.parts[0][:, -self.n_dims :]
         spread, start = self._noise.prior(y, strength), y[:_FEATURE_ROWS]
+        # That includes constant columns, where nothing is typical.
         is_blurred = spread.floors > 1.01e-6 * spread.typical.diagonal()
         return LinearPrior(spread, is_blurred | (start[1:] == start[:-1]).any(0), rows.about)
 
@@ -223,18 +228,14 @@ class LinearNormal(Linear):
         sums = newton.squares(statistics[:, : self.n_states].T, anchors.shape[1])
         counts, centres = sums[:, 0, :1], anchors[:, None, None, : given - 1]
 
-        def residuals(line: newton.Line) -> Floats:
-            """The factors of [1, x, y] less the anchors, (K, D, 1 + P + D)."""
-            factors = np.zeros((self.n_states, self.n_dims, sums.shape[1]))
-            factors[:, :, :given] = -line.centred(centres)[:, :, 0]
-            factors[:, :, 0] += anchors[:, given - 1 :]
-            factors[:, :, given:] = np.eye(self.n_dims)
-            return factors
-
-        gradient = (residuals(old) @ sums[:, :, :given])[:, :, None]
+        # Each residual, as factors of [1, x, y] less the anchors; those lie on the old line.
+        factors = np.zeros((self.n_states, self.n_dims, sums.shape[1]))
+        factors[:, :, 1:given], factors[:, :, given:] = -self._slopes, np.eye(self.n_dims)
+        gradient = (factors @ sums[:, :, :given])[:, :, None]
         problem = newton.Quadratic(old, gradient, sums[:, None, :given, :given], counts, centres)
         line = problem.optimum(prior.scales.sizes[: given - 1], self._on_line(known))
-        factors = residuals(line)
+        factors[:, :, :given] = -line.centred(centres)[:, :, 0]
+        factors[:, :, 0] += anchors[:, given - 1 :]
         scatter = factors @ sums @ factors.mT
         levels = anchors + ratio(sums[:, 0, 1:], counts, 0.0)
         spread = _noise_prior(prior, scatter, counts, levels[:, given - 1 :])
@@ -339,15 +340,10 @@ def line_features(x: Floats, y: Floats) -> Floats:
 def _noise_prior(prior: LinearPrior, scatter: Floats, counts: Floats, levels: Floats) -> Spread:
     """The steps between rows say little about the noise around a line. That of the quietest
     state with a fair share of the rows stands in for them."""
-    spread, n_dims = prior.spread, levels.shape[1]
-    common = counts[:, 0] >= min(0.1 * counts.sum(), counts.max())
-    covariances = scatter[common] / np.maximum(counts[common, :, None], 1e-290)
-    variances = covariances.diagonal(0, 1, 2)
-    quietest = np.maximum(variances.min(0), 0)
-    overall = covariances.mean(0)
-    shrinking = np.sqrt(ratio(quietest, overall.diagonal(), 0.0))
-    typical = overall * shrinking * shrinking[:, None]
-    least = np.maximum(quietest * (1e-6 if spread.strength else 1e-12), 1e-8 * spread.floors)
-    is_tied = prior.has_ties | (spread.typical.diagonal() == 0)
-    floors = np.where(is_tied, np.maximum(spread.floors_at(levels), least), least)
-    return Spread(spread.strength, typical.reshape(n_dims, n_dims), floors, [])
+    spread, typical, floors = prior.spread, np.zeros(scatter.shape[1:]), np.empty(levels.shape)
+    floors[:] = np.maximum(spread.floors_at(levels) * prior.has_ties, 1e-8 * spread.floors)
+    share = 1e-6 if spread.strength else 1e-12
+    regression_kernels.find_quietest(
+        scatter, counts.copy(), share, np.empty(len(typical)), typical, floors
+    )
+    return Spread(spread.strength, typical, floors, [])

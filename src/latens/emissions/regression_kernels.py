@@ -1,4 +1,4 @@
-"""Generalised linear models, and the simulation of autoregressions."""
+"""Generalised linear models, the noise around lines, and the simulation of autoregressions."""
 
 import math
 from typing import NamedTuple, TypeAlias
@@ -113,6 +113,33 @@ def derivatives(
                 store(slopes, t, d * width + j, weight * (value - mean))
                 store(bends, t, d * width + j, weight * variance)
                 store(counts, d, j, load(counts, d, j) + weight)
+
+
+@kernel
+def find_quietest(
+    scatter: Floats, counts: Floats, share: float, scales: Floats, typical: Floats, floors: Floats
+) -> None:
+    """Among the states with a tenth of the rows, or the most, find each column's least variance.
+
+    Write their average correlations at those variances over the zeros of `typical`, and raise
+    `floors` (K, D) to a `share` of them. `scales` is room for D numbers.
+    """
+    keep_loops_rolled()
+    (n_states, n_dims), n_rows, most = floors.shape, 0.0, 0.0
+    for k in range(n_states):
+        n_rows, most = n_rows + counts[k, 0], max(most, counts[k, 0])
+    for d in range(n_dims):
+        least = math.inf
+        for k in range(n_states):
+            if counts[k, 0] >= min(0.1 * n_rows, most):
+                least = min(least, max(scatter[k, d, d] / max(counts[k, 0], 1e-290), 0.0))
+                for e in range(d + 1):
+                    typical[d, e] += scatter[k, d, e] / max(counts[k, 0], 1e-290)
+        scales[d] = math.sqrt(least / typical[d, d]) if typical[d, d] > 0 else 0.0
+        for k in range(n_states):
+            floors[k, d] = max(floors[k, d], share * least)
+        for e in range(d + 1):
+            typical[e, d] = typical[d, e] = typical[d, e] * scales[d] * scales[e]
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
+from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import latent_kernels
 from latens.emissions.base import Bundle, Emission, Statistics, as_numbers, by_state
 from latens.emissions.columnwise import ratio
@@ -86,16 +86,18 @@ class StudentT(Emission):
     def _table(self, patterns: Floats) -> Floats:
         from scipy.special import poch
 
-        peaks = self._core.centred().log_density_of_rows(patterns)
+        peaks = self._core.peaks[None]
+        if len(patterns) > 1:
+            peaks = self._core.centred().log_density_of_rows(patterns)
         half_dof, half_seen = self.dof / 2, (patterns == 0).sum(1, keepdims=True) / 2
         # In steps of a half, the ratio of gamma functions neither overflows nor cancels.
         halves = np.arange(self.n_dims)[:, None] / 2
-        ratios = np.log(poch(half_dof + halves, 0.5) / np.sqrt(half_dof)).cumsum(0)
-        ratios = np.vstack([0 * self.dof, ratios])[(2 * half_seen[:, 0]).astype(int)]
-        rows = np.broadcast_arrays(peaks, peaks + ratios, half_dof + half_seen, 1 / self.dof)
-        table = pad_columns(np.stack(rows, axis=1).reshape(-1, self.n_states), 1.0)
-        table[latent_kernels.CONSTANT :: latent_kernels.STUDENT_ROWS, self.n_states :] = -np.inf
-        return table
+        ratios = (half_seen > halves.T) @ np.log(poch(half_dof + halves, 0.5) / np.sqrt(half_dof))
+        table = np.ones((len(patterns), latent_kernels.STUDENT_ROWS, padded(self.n_states)))
+        for row, values in enumerate((peaks, peaks + ratios, half_dof + half_seen, 1 / self.dof)):
+            table[:, row, : self.n_states] = values
+        table[:, latent_kernels.CONSTANT, self.n_states :] = -np.inf
+        return table.reshape(-1, table.shape[2])
 
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
         y, codes = rows.parts
@@ -128,9 +130,11 @@ class StudentT(Emission):
         moments = core.unpack(weighted)
         means, scatter = core.recentred(moments, known)
         # Counts, and the doubt about missing values, go by the plain weights.
-        rest = core.unpack(core.centred().statistics(patterns, sums[0::3] - sums[1::3]))
-        counts = np.maximum(moments.counts + rest.counts, 0)
-        core = core.refitted(means, scatter + rest.second, counts, spread, known)
+        counts = sums[:1, : self.n_states].T
+        if len(patterns) > 1:
+            rest = core.unpack(core.centred().statistics(patterns, sums[0::3] - sums[1::3]))
+            counts, scatter = np.maximum(moments.counts + rest.counts, 0), scatter + rest.second
+        core = core.refitted(means, scatter, counts, spread, known)
         return self._of(core, self._updated_dof(sums[:, : self.n_states], patterns, known))
 
     def _updated_dof(self, sums: Floats, patterns: Floats, known: Known) -> Floats:

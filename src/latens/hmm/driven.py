@@ -78,12 +78,12 @@ class LogisticTransition(Transition):
     def chain(self, initial: Floats) -> "DrivenChain":
         return DrivenChain(initial, self)
 
-    @property
+    @cached_property
     def free(self) -> Array:
         """The moves whose odds are learned, against staying or else the first allowed move."""
         free, states = self.allowed.copy(), np.arange(self.n_states)
         free[states, np.where(free.diagonal(), states, free.argmax(1))] = False
-        return free
+        return read_only(free)
 
     def parameters(self) -> dict[str, Any]:
         line = {"intercepts": self.intercepts, "coefficients": self.coefficients}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Array, Floats
-from latens.emissions.gaussian import _floored
+from latens.emissions.gaussian import floored
 from latens.hmm.em import Climb
 from latens.parameters import Belief, Known, along_states
 
@@ -37,7 +37,7 @@ class Sums(Known):
         totals = counts + weights
         mode = (counts * estimate + sums) / np.maximum(totals, _LEAST_COUNT)
         if name == "covariances":
-            mode = _floored(mode, self.floors[None])
+            mode = floored(mode, self.floors[None])
         elif name == "variances":
             mode = np.maximum(mode, self.floors)
         return np.where(frozen | (totals < _LEAST_COUNT), old, mode)
