@@ -182,6 +182,8 @@ def defaults(digits, clips, seed):
             rng = np.random.default_rng(seed)
             noisy = [in_a_room(path, folder, decibels, rng) for path in paths[test]]
             report(f"Untrimmed, noise {decibels} dB down", [heard(recognizer, noisy, words[test])])
+    folds = [trial(takes // 5 != fold, takes // 5 == fold) for fold in np.unique(takes // 5)]
+    report(f"Each five takes in turn (least {min(own[0].mean() for own in folds):.1%})", folds)
     voices = digits.voices.values()
     left_out = [trial(~own, own) for own in voices]
     report("One speaker left out", left_out)

@@ -81,7 +81,7 @@ def test_features_are_still_those_of_saved_models(tmp_path):
     t = np.arange(2400) / 8000
     chirp = np.sin(2 * np.pi * (300 * t + 4000 * t * t)) * np.hanning(2400) / 2
     some = features(read_utterance(write(tmp_path / "a.wav", chirp)))[[5, 20]][:, [0, 3, 16, 31]]
-    recorded = [[-57.565, -5.104, 2.224, -3.904], [-49.355, 7.904, -1.204, 2.099]]
+    recorded = [[-55.305, -6.041, 3.092, -5.307], [-47.692, 9.158, -1.398, 2.369]]
     assert_allclose(some, recorded, atol=2e-3)
 
 
@@ -97,6 +97,13 @@ def test_the_word_is_cut_out_of_the_room(tmp_path):
     wave = speak("aiou", rng)
     found = read_utterance(write(tmp_path / "a.wav", in_a_room(wave, rng)))
     assert abs(len(found.power) - len(wave) / 80) < 10
+
+
+def test_a_low_sound_that_fills_a_noisy_clip_is_not_mistaken_for_noise(tmp_path):
+    t, rng = np.arange(5000), np.random.default_rng(0)
+    hummed = np.sin(t * 0.2 + (t / 400) ** 2) * np.sin(np.pi * t / 5000) ** 0.5
+    path = write(tmp_path / "a.wav", (hummed + rng.normal(size=5000)) / 9)
+    assert len(read_utterance(path).power) > 50
 
 
 @pytest.mark.parametrize("n_samples", [3, 90, 500])

@@ -20,6 +20,9 @@ PADDING = 2
 MOST_SPEECH_SECONDS = 10
 
 _LOWEST_HZ, _HIGHEST_HZ = 100, 3600
+_BLUR_HZ = 140
+"""Without this, the narrow low bands would tell apart the harmonics of a high voice."""
+
 _TRIM_DB = 35
 _FLOOR_DB = 40
 """What is this far below the loudest frame says more about the room than about the word."""
@@ -89,6 +92,7 @@ def _filters(stretch: float) -> Floats:
     mels = np.log1p(np.interp(FREQUENCIES, [0, knee, top], [0, knee * stretch, top]) / 700)
     edges = np.linspace(np.log1p(_LOWEST_HZ / 700), np.log1p(_HIGHEST_HZ / 700), N_BANDS + 2)
     triangles = np.maximum(0, 1 - abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]))
+    triangles = np.maximum(0, 1 - abs(FREQUENCIES[:, None] - FREQUENCIES) / _BLUR_HZ) @ triangles
     # Half the usual pre-emphasis, 3 dB an octave: more would lift hiss above weak consonants.
     emphasis = np.sin(np.pi / 2 * FREQUENCIES / top)
     return np.asarray(triangles / triangles.sum(0) * emphasis[:, None])
@@ -98,10 +102,15 @@ def _is_steady_noise(power: Floats, bands: Floats) -> bool:
     """Whether nothing starts or stops, and the spectrum flickers as noise does and tones do not."""
     if len(bands) < _PAUSE_FRAMES * 2:
         return False
-    smoothed = _around(bands[2:-2], 2).mean(1)
-    excess = (smoothed / (np.median(smoothed, axis=0) + 1e-10 * bands.max())).mean(1)
-    flicker = power[2:-2].std(0).sum() / power[2:-2].mean(0).sum() if excess.any() else 0
-    return bool(excess.min() > 0.6 and excess.max() < 1.6 and flicker > 0.7)
+    # The frames at either end reach past the recording.
+    power, bands = power[2:-2], bands[2:-2] + 1e-10 * bands.max()
+    smoothed = _around(bands, 2).mean(1)
+    excess = (smoothed / np.median(smoothed, axis=0)).mean(1)
+    if excess.min() < 0.6 or excess.max() > 1.6:
+        return False
+    # A word that fills the clip is its own median, but some band still rises and falls.
+    swing = np.log(_around(bands, 4).mean(1)).std(0).max()
+    return bool(swing < 0.45 and power.std(0).sum() > 0.7 * power.mean(0).sum())
 
 
 def _background(power: Floats, bands: Floats) -> tuple[Floats, Array]:

@@ -31,10 +31,10 @@ _CLIPPED = 1e-7
 Overlapping frames overstate their evidence; at better odds, "unlock" would pass for "lock".
 """
 
-_MOST_OWN, _HALF_OWN_RECORDINGS = 0.7, 5
+_MOST_OWN, _HALF_OWN_RECORDINGS = 0.8, 5
 """A state's own share of its covariance, and the recordings with which it has half of that."""
 
-_MOST_TRUST, _HALF_TRUST_RECORDINGS = 0.9, 40
+_MOST_TRUST, _HALF_TRUST_RECORDINGS = 0.97, 40
 """Likewise the share of the correlations that is kept, and the recordings of all words."""
 
 _LEAST_VARIANCE, _DECIMALS = 0.02, 3
