@@ -89,6 +89,14 @@ def test_intervals_best_paths_and_a_start_with_frozen_parameters(latens):
     assert paths["path_3"].to_list() == model.best_paths(y, 3)[2].states.tolist()
 
 
+def test_minus_one_is_a_label_in_a_file(latens):
+    pl.read_csv("data.csv").with_columns(trend=(pl.col("level") - 2.5).sign().cast(int)).write_csv(
+        "l.csv"
+    )
+    latens("fit", "l.csv", "--out", "out", "--labels", "trend")
+    assert lt.load("out/model.json").states == ("-1", "1")
+
+
 def test_left_to_right_and_the_choice_by_held_out_likelihood(latens):
     latens("fit", "data.csv", "--out", "a", "--transitions", "left-to-right")
     assert pl.read_csv("a/states.csv")["state"].to_list() == np.repeat(range(4), 50).tolist()

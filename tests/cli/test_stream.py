@@ -62,7 +62,7 @@ def test_rows_as_people_write_them(stream, text, options):
         ("1,2\n", "needs a header with ['y']"),
         ("t;y\n1;1,234\n", "could be 1234 or 1.234"),
         ("y\n1\n1e200\n", "row 3: 1e+200 is infinite or beyond"),
-        (b"y\n\xff\n", "--encoding"),
+        (b"y\n1\n\xff\n", "row 3 is not utf-8 text"),
     ],
 )
 def test_bad_rows_are_named(stream, text, message):
@@ -78,6 +78,7 @@ def test_interleaved_sequences_resume_after_a_bad_row(stream):
     assert rest["id"][-1] == "'=b"
     assert rest["lagged_p_0"][-1] == pytest.approx(MODEL.smooth(y[1::2]).probs[-3, 0], abs=1e-6)
     assert_allclose(rest["p_0"][::2], MODEL.filter(y[1::2]).probs[5:, 0], atol=1e-6)
+    assert "these rows by 0" in stream("y\n1\n", *options[2:], fails=True)
     assert "saved with --lag 2" in stream("", "--state", "state.json", fails=True)
     lt.save(MODEL.fit(y).model, "m.json")
     assert "another model" in stream("", *options, fails=True)

@@ -46,7 +46,7 @@ def test_it_behaves_as_the_gaussian_does_on_logarithms(tmp_path):
     assert_allclose(fit.model.emission.centres, [0, 2], atol=0.1)
     assert (fit.intervals().errors["widths"] < 0.03).all()
     assert own.forecast(y, 2).probs.shape == (2, 2)
-    with pytest.raises(lt.ModelError, match="LogNormal has no distribution function"):
+    with pytest.raises(lt.ModelError, match="LogNormal has no cdf"):
         own.residuals(y)
 
 

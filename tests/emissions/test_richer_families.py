@@ -177,6 +177,32 @@ def test_no_state_collapses_onto_repeated_values(family, damage):
     assert lt.fit_hmm(y, 4, family, inputs=x).model.emission.log_density(y, x).max() < 4
 
 
+@pytest.mark.parametrize(("n_rows", "n_inputs"), [(100, 6), (200, 10)])
+def test_no_state_collapses_onto_a_few_rows_that_lie_on_a_line(n_rows, n_inputs):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n_rows, n_inputs))
+    y = x.sum(1) + rng.normal(size=n_rows)
+    assert lt.fit_hmm(y, emission="regression", inputs=x).model.n_states == 1
+    assert lt.fit_hmm(x, emission="autoregressive").model.n_states == 1
+    assert lt.fit_hmm(y, 3, "regression", inputs=x).model.emission.variances.min() > 0.03
+
+
+def test_rows_that_an_autoregression_cannot_score_are_counted():
+    y = np.random.default_rng(0).normal(size=300)
+    y[::5] = np.nan
+    assert "120 of 300 rows" in lt.fit_hmm(y, 1, "autoregressive", order=2).notes[-1]
+    with pytest.raises(lt.DataError, match="no row is observed together with the 4 rows"):
+        lt.fit_hmm(y, 1, "autoregressive", order=4)
+    with pytest.raises(lt.DataError, match="only 4 rows"):
+        lt.fit_hmm(y[:10], 1, "autoregressive", order=2)
+
+
+def test_the_interval_of_an_angle_lies_around_its_mean():
+    forecast = sticky(lt.VonMises([3.1, 3.1], 50.0)).forecast([3.0])
+    ends = [forecast.quantile(q).item() for q in (0.05, 0.95)]
+    assert_allclose(ends, stats.vonmises.ppf([0.05, 0.95], 50, 3.1), atol=1e-4)
+
+
 def test_a_state_without_data_keeps_its_parameters():
     for family in RICHER:
         model, y, x = problem(family, 2)
@@ -238,7 +264,8 @@ def test_one_step_forecasts_match_the_residuals_scale(family):
     median, score = forecast.quantile(0.5)[0], model.residuals(y, x)[-1]
     for d in np.flatnonzero(~np.isnan(median)):
         value = float(y.reshape(21, -1)[-1, d])
-        assert value == median[d] or (value > median[d]) == (score[d] > 0)
+        if not model.emission.part_of(d)[0].is_circular:
+            assert value == median[d] or (value > median[d]) == (score[d] > 0)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +276,8 @@ def test_one_step_forecasts_match_the_residuals_scale(family):
         (lambda: lt.Gamma([1, 2], [1, 2, 3]), "shapes has shape"),
         (lambda: lt.VonMises([0], 1).log_density([170]), "radians"),
         (lambda: lt.Bernoulli([0.5]).log_density([2]), "0 or 1"),
+        (lambda: sticky(lt.PoissonRegression([1, 1])).sample(1, 0, [99]), "too large"),
+        (lambda: sticky(lt.Autoregressive([9, 9], 0, 1.0)).forecast([1], 999).means, "explosive"),
         (lambda: lt.Bernoulli([1.5]), "between 0 and 1"),
         (lambda: lt.NegativeBinomial([1], 1).log_density([0.5]), "not a count"),
         (lambda: lt.StudentT([0], 1.0, dof=0), "dof is 0"),

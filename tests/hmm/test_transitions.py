@@ -150,6 +150,16 @@ def test_sums_by_age_equal_those_by_stage_when_the_data_defies_the_durations(k, 
         assert_allclose(found, expected, rtol=1e-9, atol=1e-10 + 1e-13 * gap**2)
 
 
+def test_long_stays_and_one_that_never_ends():
+    y = np.repeat([0, 4], 1500) + np.random.default_rng(0).normal(size=3000)
+    fit = lt.fit_hmm(y, 2, durations="poisson")
+    assert len(fit.history) < 10
+    assert fit.model._chain.laws is not None
+    first, last = fit.model.transition.mean_durations
+    assert first == pytest.approx(1500, abs=2)
+    assert last > 1500
+
+
 def test_a_final_state_and_forbidden_durations():
     transition = lt.SemiMarkov([[0, 1], [0, 1]], [[0, 0, 1], [1, 0, 0]])
     model = lt.HMM([1, 0], transition, lt.Categorical(np.eye(2)))

@@ -167,6 +167,22 @@ def test_held_out_likelihood_finds_the_size_and_the_order():
     assert fit.model.emission.order == 2
 
 
+def test_the_folds_do_not_fall_in_step_with_a_cycle():
+    y = np.repeat([0, 5, 10, 15] * 12, 12) + np.random.default_rng(0).normal(size=576)
+    for data in (y, lt.Sequences(np.split(y, 48))):
+        assert lt.cross_validate(data, {"n_states": [1, 4]}, restarts=2).model.n_states == 4
+
+
+def test_minus_one_is_no_label_only_where_that_is_clear():
+    states, y = two_levels()
+    sparse_labels = np.where(np.arange(200) % 9 == 0, states, -1)
+    assert lt.fit_hmm(y, labels=sparse_labels).model.states == (0, 1)
+    assert lt.fit_hmm(y, labels=[*(2 * states[:-1] - 1), None]).model.states == (-1, 1)
+    assert lt.fit_hmm(y, labels=["a", *[""] * 198, "b"]).model.states == ("a", "b")
+    with pytest.raises(lt.DataError, match="-1 could be a state"):
+        lt.fit_hmm(y, labels=2 * states - 1)
+
+
 def test_a_symbol_seen_only_in_a_held_out_fold_is_no_error():
     fit = lt.cross_validate(list("aaaaaaabbbbbbb" * 12 + "c"), {"n_states": [1, 2]})
     assert fit.model.n_states == 2
@@ -199,6 +215,7 @@ def test_a_symbol_seen_only_in_a_held_out_fold_is_no_error():
         (lambda y: lt.fit_hmm(y, covariates=y), "the values go in inputs"),
         (lambda y: lt.fit_hmm(y, covariates="depth"), "no columns"),
         (lambda y: lt.fit_hmm(y, inputs=y, durations="poisson"), "cannot be combined"),
+        (lambda y: lt.cross_validate(y > 2, {"emission": ["poisson", "gaussian"]}), "compared"),
         (lambda y: lt.cross_validate(y, [2, 3]), "candidates must be"),
     ],
 )

@@ -76,7 +76,7 @@ def apply(
     with inputs.in_terms_of(source, series):
         if mode == "forecast":
             frame = model.forecast(data, steps, future_inputs=future).to_frame()
-            _write(frame.rename({"sequence": ", ".join(series.by)}, strict=False), out)
+            write_table(frame.rename({"sequence": ", ".join(series.by)}, strict=False), out)
             return
         posterior = model.filter(data) if mode == "filter" else model.smooth(data)
         states = model.viterbi(data).states if mode == "decode" else posterior.states
@@ -84,7 +84,7 @@ def apply(
         if mode == "filter":
             extra["surprise"] = 0.0 - model.step_log_likelihoods(data).round(6)
     terminal.warn(f"Log-likelihood {posterior.log_likelihood:,.2f}.")
-    _write(inputs.states_table(series, model, states, posterior.probs, extra), out)
+    write_table(inputs.states_table(series, model, states, posterior.probs, extra), out)
 
 
 def _best_paths(model: HMM, data: Sequences, count: int) -> dict[str, Array]:
@@ -99,10 +99,10 @@ def sample(model_path: Path, coming: Coming, seed: int | None, out: Path | None)
     steps, given = coming.read(model, Dialect(), _SAMPLE_STEPS)
     frame = model.sample(steps, seed, given).to_frame()
     columns = [pl.Series(name, values.tolist(), strict=False) for name, values in given.items()]
-    _write(frame.with_columns(columns), out)
+    write_table(frame.with_columns(columns), out)
 
 
-def _write(frame: pl.DataFrame, out: Path | None) -> None:
+def write_table(frame: pl.DataFrame, out: Path | None) -> None:
     if out is None:
         sys.stdout.buffer.write(to_csv(frame).encode())
         sys.stdout.buffer.flush()

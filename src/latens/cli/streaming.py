@@ -51,6 +51,14 @@ class Trackers:
         except (KeyError, TypeError, ValueError) as error:
             raise ModelFileError(f"{path} is damaged: {error}") from None
 
+    def check_keys(self, size: int) -> None:
+        for key, tracker in self._trackers.items():
+            if tracker.n_steps and len(key) != size:
+                raise DataError(
+                    f"{self._path} tells sequences apart by {len(key)} columns, but these rows by "
+                    f"{size}; see --by"
+                )
+
     def __getitem__(self, key: Key) -> Tracker:
         if key not in self._trackers:
             self._trackers[key] = Tracker(self._model, self._lag)
@@ -103,7 +111,8 @@ def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -
         stopper = stack.enter_context(_Stopper().installed())
         stack.callback(trackers.save)
         try:
-            _follow(model, as_text(raw, source.dialect.encoding), source, habits, trackers, stopper)
+            lines = as_text(raw, source.dialect.encoding, "surrogateescape")
+            _follow(model, lines, source, habits, trackers, stopper)
         except DataError as error:
             raise DataError(f"{'standard input' if is_piped else source.path}: {error}") from None
         finally:
@@ -127,6 +136,7 @@ def _follow(
     wanted = dict(zip(observed, inputs.symbols_of_columns(model), strict=True)) | read
     reader = RowReader(lines, source.dialect, wanted, not (source.columns or model.columns))
     keys = _key_places(reader, source, habits)
+    trackers.check_keys(len(keys))
 
     answers = ["state", *(f"p_{name}" for name in model.states)]
     answers += ["surprise", *(f"lagged_{name}" for name in answers if trackers[()].lag)]

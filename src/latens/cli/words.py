@@ -77,7 +77,7 @@ def recognize(
     import polars as pl
 
     from latens import catalog, speech
-    from latens.cli.applying import _write
+    from latens.cli.applying import write_table
 
     files = _find(recordings)
     if out is not None:
@@ -87,7 +87,7 @@ def recognize(
         raise ModelFileError(f"{model} is not a model of words; make one with `latens words train`")
     words, confidence = recognizer.recognize_with_confidence(files)
     table = {"file": [*map(_text, files)], "word": [*map(_text, words)]}
-    _write(pl.DataFrame({**table, "confidence": confidence.round(4)}), out)
+    write_table(pl.DataFrame({**table, "confidence": confidence.round(4)}), out)
 
 
 def _find(given: list[Path]) -> list[Path]:

@@ -11,7 +11,8 @@ from latens.emissions import regression_kernels
 from latens.emissions.base import Bundle, Emission, Outlook, as_numbers
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import Gaussian, Kind
-from latens.emissions.regression import LinearNormal, check_intercepts
+from latens.emissions.linear import check_intercepts
+from latens.emissions.regression import LinearNormal
 from latens.errors import DataError, ModelError
 from latens.sequences import Sequences
 
@@ -129,6 +130,11 @@ class Autoregressive(LinearNormal):
             if step:
                 moved = outlook.advance(products.reshape(len(owners), -1).T, step)
                 products = moved.T.reshape(products.shape)
+            if not abs(products).max() < 1e250:
+                raise ModelError(
+                    f"these coefficients are explosive: by step {step:,} ahead, the forecast "
+                    "grows past all numbers"
+                )
             products = moves @ products @ moves.mT
             products[:, own, own] += products[:, :1, :1] * noise
             probs = members @ products[:, 0, :1]

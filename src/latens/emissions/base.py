@@ -104,6 +104,10 @@ class Emission(Frozen, ABC):
     def write_log_density(self, rows: Rows, out: Floats) -> None:
         """Fill the first padded-K columns of `out`, with -inf for the padding."""
 
+    def unscored(self, rows: Rows) -> int:
+        """The number of observed rows that lack the earlier rows to be scored with."""
+        return 0
+
     def table(self) -> Floats | None:
         """The log-densities of every possible row, if rows are indices into so short a list."""
         return None
@@ -170,11 +174,11 @@ class Emission(Frozen, ABC):
 
     def moments(self) -> tuple[Floats, Floats]:
         """Means and variances, (K, D) each; NaN for columns that are not numbers."""
-        raise self._lacks("mean of its own for each state")
+        raise self._lacks("moments(), the means and variances of its states")
 
     def cdf(self, x: Floats) -> Floats:
         """P(y <= x) in each state, (len(x), K), for one column. `x` is (n,), or (n, K)."""
-        raise self._lacks("distribution function")
+        raise self._lacks("cdf(), the distribution function")
 
     def _lacks(self, what: str) -> ModelError:
         return ModelError(f"{type(self).__name__} has no {what}")

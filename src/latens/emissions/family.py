@@ -82,12 +82,15 @@ class Family(Emission):
 
     def write_log_density(self, rows: Floats, out: Floats) -> None:
         seen, y = self._seen(rows)
-        densities, name = np.asarray(self.log_pdf(y)), f"{type(self).__name__}.log_pdf"
+        with np.errstate(all="ignore"):
+            densities, name = np.asarray(self.log_pdf(y)), f"{type(self).__name__}.log_pdf"
         if densities.shape != (len(y), self.n_states):
             wanted = (len(y), self.n_states)
             raise ModelError(f"{name} gave shape {densities.shape}, not (rows, states) = {wanted}")
         for row, state in np.argwhere(~(densities < np.inf))[:1].tolist():
-            raise ModelError(f"{name} gave {densities[row, state]} for {y[row]} in state {state}")
+            raise ModelError(
+                f"{name} gave {densities[row, state]} for the observation {y[row]} in state {state}"
+            )
         out[:, : self.n_states], out[:, self.n_states : padded(self.n_states)] = 0, -np.inf
         out[seen, : self.n_states] = densities
 

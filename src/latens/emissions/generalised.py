@@ -12,12 +12,15 @@ from latens.covariates import Scales
 from latens.emissions import newton, regression_kernels
 from latens.emissions.base import Bundle, Emission, Statistics, as_counts
 from latens.emissions.binomial import Bernoulli
+from latens.emissions.linear import OnCovariates, line_features
 from latens.emissions.poisson import Poisson
-from latens.emissions.regression import OnCovariates, line_features
 from latens.emissions.regression_kernels import Link, Logit, LogRate
+from latens.errors import DataError
 from latens.parallel import small_rows
 from latens.parameters import NOTHING, Known
 from latens.sequences import Sequences
+
+_MOST_LOG_RATE = 40.0
 
 
 class GeneralisedLinear(OnCovariates):
@@ -110,7 +113,7 @@ class GeneralisedLinear(OnCovariates):
 
     def cumulative(self, data: Sequences, column: int) -> tuple[Floats, Floats]:
         x, y = self.read(data).parts
-        predictors = self._predictors(x)[:, :, column]
+        predictors = np.minimum(self._predictors(x)[:, :, column], _MOST_LOG_RATE)
         if len(y) == 0:
             return predictors, predictors
         each = self._at(predictors.ravel(), np.empty(0, np.int64))
@@ -145,4 +148,9 @@ class PoissonRegression(GeneralisedLinear):
     link_name, _link, _most = "log-rate", LogRate, np.inf
 
     def _at(self, predictors: Floats, states: Ints) -> Emission:
-        return Poisson(np.exp(np.minimum(predictors, 40)))
+        if predictors.max() > _MOST_LOG_RATE:
+            raise DataError(
+                f"these inputs give a rate of exp({predictors.max():.3g}), too large for a count; "
+                "are they in the units that the model learned from?"
+            )
+        return Poisson(np.exp(predictors))

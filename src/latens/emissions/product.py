@@ -67,6 +67,9 @@ class Product(Emission):
     def covariates(self) -> tuple[Covariates, ...]:
         return sum((part.covariates for part in self.parts), ())
 
+    def unscored(self, rows: Bundle) -> int:
+        return max(part.unscored(own) for part, own in self._with_rows(rows))
+
     def read(self, data: Sequences) -> Bundle:
         values = as_columns(data.values, self.n_dims)
         encoded = []

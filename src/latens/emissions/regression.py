@@ -1,139 +1,25 @@
-"""Emissions whose mean is linear in other numbers; and the Gaussian one, on covariates."""
+"""Gaussian regression on covariates, and what it shares with autoregression."""
 
-from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latens import checks
 from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
-from latens.covariates import Covariates, Scales
-from latens.emissions import kernels, newton, regression_kernels
-from latens.emissions.base import Bundle, Emission, Outlook, as_numbers
+from latens.covariates import Scales
+from latens.emissions import kernels, newton
+from latens.emissions.base import Bundle, Emission, as_numbers
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import NO_WEIGHTS, Gaussian, Kind, handle_gaps, product_sums
-from latens.emissions.spread import Spread
-from latens.errors import ModelError
+from latens.emissions.line_noise import LineNoise
+from latens.emissions.linear import Linear, OnCovariates, line_features
+from latens.errors import DataError
 from latens.parameters import NOTHING, Known, Parameter
 from latens.sequences import Sequences
 
 _COMPLETE, _PARTIAL, _BLANK = range(3)
-_MOST_PRODUCTS = 32
-_FEATURE_ROWS = 5000
-
-
-class Linear(Emission):
-    """Each state has intercepts (D,) and coefficients (D, P) for the P numbers x of a row."""
-
-    is_conditional = True
-    _slopes: Floats
-    """(K, D, P)"""
-    _shape: tuple[int, ...]
-    """The shape of one state's coefficients, as they were given."""
-    _levels: Floats | None = None
-    """Where each state's rows lay when it was learned. The last D numbers are for y."""
-
-    @property
-    @abstractmethod
-    def intercepts(self) -> Floats: ...
-
-    @property
-    def coefficients(self) -> Floats:
-        return read_only(self._as_given(self._slopes))
-
-    def _as_given(self, slopes: Floats) -> Floats:
-        return slopes.reshape(len(slopes), *self._shape)
-
-    def _as_slopes(self, coefficients: Floats) -> Floats:
-        return coefficients.reshape(len(coefficients), self.n_dims, -1)
-
-    @property
-    def _line(self) -> newton.Line:
-        return newton.Line(self.intercepts.reshape(-1, self.n_dims, 1), self._slopes[:, :, None])
-
-    def _on_line(self, known: Known) -> Known:
-        belief = known.get("coefficients")
-        if belief is None or belief.values is None:
-            return known
-        values = self._as_slopes(belief.values)[:, :, None]
-        return Known(known, coefficients=belief._replace(values=values))
-
-    def _with(self, slopes: Floats, levels: Floats | None, **fields: Any) -> Self:
-        kept = {name: own for name, own in vars(self).items() if name != "_family"}
-        sizes = {"_slopes": slopes, "_levels": levels, "n_states": len(slopes)}
-        return self._trusted(**kept | sizes | fields)
-
-    def _taken(self, states: Ints, **fields: Any) -> Self:
-        levels = None if self._levels is None else self._levels[states]
-        return self._with(self._slopes[states], levels, **fields)
-
-    def learnable(self) -> dict[str, Parameter]:
-        return {name: Parameter(getattr(self, name), "real") for name in newton.Line._fields}
-
-    def sort_keys(self) -> Floats:
-        if self._levels is None:
-            return self.intercepts.reshape(-1, self.n_dims)
-        return self._levels[:, -self.n_dims :]
-
-
-class OnCovariates(Linear):
-    """The numbers x are columns of the inputs."""
-
-    _inputs: Covariates
-
-    def _adopt(
-        self, coefficients: ArrayLike, intercepts: ArrayLike, inputs: Iterable[str] | None
-    ) -> Floats:
-        """Returns the intercepts, as (K,) or (K, D)."""
-        given = checks.numbers_of("coefficients", coefficients, 1, 2, 3)
-        n_dims = given.shape[1] if given.ndim == 3 else 1
-        slopes = given.reshape(len(given), n_dims, -1).copy()
-        vars(self).update(_slopes=slopes, _shape=given.shape[1:], n_states=len(given))
-        vars(self).update(n_dims=n_dims, _inputs=Covariates.checked(slopes.shape[2], inputs))
-        return check_intercepts(intercepts, given.shape[: 1 + (given.ndim == 3)])
-
-    @property
-    def inputs(self) -> tuple[str, ...] | None:
-        return self._inputs.names
-
-    @property
-    def covariates(self) -> tuple[Covariates, ...]:
-        return (self._inputs,)
-
-    def _read_inputs(self, data: Sequences, y: Floats) -> Floats:
-        gaps = np.isnan(y)
-        return self._inputs.read(data, np.flatnonzero(gaps.all(1)) if gaps.any() else None)
-
-    @abstractmethod
-    def _at(self, predictors: Floats, states: Ints) -> Emission:
-        """A plain family with a state for each row of linear predictors (n, D)."""
-
-    def _predictors(self, x: Floats) -> Floats:
-        """(T, K, D)"""
-        slopes = np.tensordot(x, self._slopes, (1, 2))
-        return self.intercepts.reshape(-1, self.n_dims) + slopes
-
-    def sample(self, states: Ints, rng: np.random.Generator) -> Array:
-        raise ModelError("a regression needs inputs; call sample on its HMM")
-
-    def ahead(self, outlook: Outlook) -> list[Emission]:
-        predictors = self._predictors(self._inputs.read(outlook.steps))
-        return [self._at(own, np.arange(self.n_states)) for own in predictors]
-
-    def _shifts(self, states: Ints, steps: Sequences) -> Floats:
-        x, shifts = self._inputs.read(steps), np.empty((len(states), self.n_dims))
-        for state, slopes in enumerate(self._slopes):
-            shifts[states == state] = x[states == state] @ slopes.T
-        return shifts
-
-
-class LinearPrior(NamedTuple):
-    spread: Spread
-    has_ties: Array
-    scales: Scales
 
 
 class LinearNormal(Linear):
@@ -175,10 +61,8 @@ class LinearNormal(Linear):
 
     def _anchors(self, scales: Scales) -> Floats:
         """The points [x, y] on each state's line around which its sums are taken."""
-        anchors, n_given = (
-            np.empty((self.n_states, sum(self._slopes.shape[1:]))),
-            self._slopes.shape[2],
-        )
+        n_given = self._slopes.shape[2]
+        anchors = np.empty((self.n_states, n_given + self.n_dims))
         anchors[:] = scales.centres if self._levels is None else self._levels
         on_line = self._slopes @ anchors[:, :n_given, None]
         anchors[:, n_given:] = self._noise.moments()[0] + on_line[:, :, 0]
@@ -199,10 +83,8 @@ class LinearNormal(Linear):
         table, status = rows.parts
         if kernels.log_density(self._family, table, out):
             blank = np.flatnonzero(status == _BLANK)
-            out[blank, : self.n_states], out[blank, self.n_states : padded(self.n_states)] = (
-                0,
-                -np.inf,
-            )
+            out[blank, : padded(self.n_states)] = -np.inf
+            out[blank, : self.n_states] = 0
             if (status == _PARTIAL).any():
                 intercepts = self._noise.moments()[0]
                 anchors = np.hstack([0 * self._slopes[:, 0], intercepts])
@@ -216,14 +98,28 @@ class LinearNormal(Linear):
             self._handle_gaps(rows, anchors, weights, sums)
         return sums
 
-    def prior(self, rows: Bundle, strength: float) -> LinearPrior:
-        y = rows.parts[0][:, -self.n_dims :]
-        spread, start = self._noise.prior(y, strength), y[:_FEATURE_ROWS]
-        # That includes constant columns, where nothing is typical.
-        is_blurred = spread.floors > 1.01e-6 * spread.typical.diagonal()
-        return LinearPrior(spread, is_blurred | (start[1:] == start[:-1]).any(0), rows.about)
+    def prior(self, rows: Bundle, strength: float) -> LineNoise:
+        table, status = rows.parts
+        if (status == _BLANK).all():
+            earlier = f" together with the {self.memory} rows before it" * bool(self.memory)
+            raise DataError(f"there is nothing to learn from: no row is observed{earlier}")
+        return LineNoise(table, self._noise.prior(table[:, -self.n_dims :], strength), rows.about)
 
-    def maximize(self, statistics: Floats, prior: LinearPrior, known: Known = NOTHING) -> Self:
+    def start(self, rows: Bundle, weights: Floats, prior: LineNoise, n_states: int) -> Self:
+        table, status = rows.parts
+        if (n_rows := np.count_nonzero(status != _BLANK)) <= 1 + table.shape[1]:
+            earlier = f" with the {self.memory} rows before them" * bool(self.memory)
+            raise DataError(
+                f"only {n_rows:,} rows are observed{earlier}, too few for the "
+                f"{1 + self._slopes.shape[2]:,} coefficients of each column"
+            )
+        return super().start(rows, weights, prior, n_states)
+
+    def unscored(self, rows: Bundle) -> int:
+        table, status = rows.parts
+        return int((~np.isnan(table[status == _BLANK, -self.n_dims :]).all(1)).sum())
+
+    def maximize(self, statistics: Floats, prior: LineNoise, known: Known = NOTHING) -> Self:
         old, anchors, given = self._line, self._anchors(prior.scales), 1 + self._slopes.shape[2]
         sums = newton.squares(statistics[:, : self.n_states].T, anchors.shape[1])
         counts, centres = sums[:, 0, :1], anchors[:, None, None, : given - 1]
@@ -236,9 +132,10 @@ class LinearNormal(Linear):
         line = problem.optimum(prior.scales.sizes[: given - 1], self._on_line(known))
         factors[:, :, :given] = -line.centred(centres)[:, :, 0]
         factors[:, :, 0] += anchors[:, given - 1 :]
-        scatter = factors @ sums @ factors.mT
+        n_fitted = given + (self.n_dims - 1) * (self.kind == "full")
+        scatter = prior.tempered(factors @ sums @ factors.mT, counts, n_fitted)
         levels = anchors + ratio(sums[:, 0, 1:], counts, 0.0)
-        spread = _noise_prior(prior, scatter, counts, levels[:, given - 1 :])
+        spread = prior.spread(scatter, counts, levels[:, given - 1 :])
         if self._noise.is_correlated:
             scatter = (scatter + scatter.mT) / 2
         else:
@@ -310,40 +207,3 @@ class GaussianRegression(LinearNormal, OnCovariates):
 
     def parameters(self) -> dict[str, Any]:
         return {**super().parameters(), "inputs": self.inputs}
-
-
-def check_intercepts(intercepts: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    given = checks.numbers_of("intercepts", intercepts, 0, 1, 2)
-    if given.shape not in ((), shape):
-        raise ModelError(
-            f"intercepts has shape {given.shape}; for these coefficients it must be one number "
-            f"or {shape}"
-        )
-    return np.full(shape, given)
-
-
-def line_features(x: Floats, y: Floats) -> Floats:
-    """States differ in how they miss the line through all rows: by level, spread and slope."""
-    x, y = (own - np.nan_to_num(Scales(own).centres) for own in (x, y))
-    sizes = Scales(x).sizes
-    design = np.column_stack([np.ones(len(x)), x / sizes])
-    usable = np.flatnonzero(~np.isnan(design.sum(1) + y.sum(1)))
-    usable = usable[:: 1 + len(usable) // _FEATURE_ROWS]
-    misses = y - design @ np.linalg.lstsq(design[usable], y[usable])[0]
-    # With many columns, each is paired with its own in x.
-    n_products = min(x.shape[1] * y.shape[1], _MOST_PRODUCTS)
-    turns, own = np.divmod(np.arange(n_products), y.shape[1])
-    products = misses[:, own] * x[:, (own + turns) % x.shape[1]]
-    return np.hstack([y, misses, np.sqrt(abs(misses)), np.sign(products) * np.sqrt(abs(products))])
-
-
-def _noise_prior(prior: LinearPrior, scatter: Floats, counts: Floats, levels: Floats) -> Spread:
-    """The steps between rows say little about the noise around a line. That of the quietest
-    state with a fair share of the rows stands in for them."""
-    spread, typical, floors = prior.spread, np.zeros(scatter.shape[1:]), np.empty(levels.shape)
-    floors[:] = np.maximum(spread.floors_at(levels) * prior.has_ties, 1e-8 * spread.floors)
-    share = 1e-6 if spread.strength else 1e-12
-    regression_kernels.find_quietest(
-        scatter, counts.copy(), share, np.empty(len(typical)), typical, floors
-    )
-    return Spread(spread.strength, typical, floors, [])

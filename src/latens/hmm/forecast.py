@@ -50,7 +50,10 @@ class Forecast:
         return self._each(_variances)
 
     def quantile(self, q: float) -> Floats:
-        """The observation's `q` quantile, (steps, D); NaN in categorical columns."""
+        """The observation's `q` quantile, (steps, D); NaN in categorical columns.
+
+        That of an angle lies within half a turn of its mean.
+        """
         if not (isinstance(q, float) and 0 < q < 1):
             raise ModelError(f"q must be one number between 0 and 1, not {q!r}")
 
@@ -153,8 +156,16 @@ def _mixture_quantile(column: Emission, probs: Floats, q: float) -> Floats:
     if np.isnan(means).any():
         return np.full(len(probs), np.nan)
 
+    def below(x: Floats) -> Floats:
+        """For angles, the turns that `x` is from -pi count too."""
+        turns = np.round((x - wrapped(x)) / (2 * np.pi)) if column.is_circular else 0 * x
+        return np.asarray(turns + (column.cdf(x - 2 * np.pi * turns) * probs).sum(1))
+
+    # Angles are counted from the direction opposite their mean.
+    wanted = q + below(_means(column, probs)[:, 0] - np.pi) if column.is_circular else q
+
     def reaches(x: Floats) -> Array:
-        return np.asarray((column.cdf(x) * probs).sum(1) >= q)
+        return np.asarray(below(x) >= wanted)
 
     # Heavy tails have no variance to bound them by, so the range grows until it holds.
     low, high = np.full(len(probs), means.min()), np.full(len(probs), means.max())

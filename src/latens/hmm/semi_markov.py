@@ -25,6 +25,9 @@ MOST_STAGES = 50_000
 _TAIL = 1e-10
 """A law without a longest stay is followed until only this share of the stays is left."""
 
+_LEAST_HAZARD, _STEEPEST_TAIL = 1e-70, 50.0
+"""These bound how unlikely a length can be, which keeps long laws within `StagedChain.laws`."""
+
 
 class Stays(NamedTuple):
     """One state's stages: the chances to reach each, to leave from it, and to go on."""
@@ -114,6 +117,7 @@ class SemiMarkov(Transition):
         return f"SemiMarkov({self.n_states} states, {law} durations)"
 
 
+_NO_STAYS = np.zeros(0, np.int64), np.zeros(0)
 _FINAL = Stays(np.ones(1), np.ones(1), np.zeros(1))
 
 
@@ -125,7 +129,7 @@ def _is_count_family(emission: Emission) -> bool:
 def _too_long() -> ModelError:
     return ModelError(
         f"the longest stays of all states add up to over {MOST_STAGES:,} steps, which is the "
-        "limit for explicit durations; use coarser steps"
+        "limit for explicit durations; use coarser steps, or no durations"
     )
 
 
@@ -147,13 +151,12 @@ def _stays(durations: Floats | Emission, state: int) -> Stays:
     last = max(1, int(np.count_nonzero(reached > _TAIL)))
     if reached[last] == 0:
         return _stays(chances[None], 0)
-    # The last stage repeats, at the rate that keeps the mean.
-    leaving, staying = chances[: last + 1] / reached[: last + 1], reached[1:][: last + 1].copy()
-    staying /= reached[: last + 1]
-    leaving[last], staying[last] = (
-        np.array([reached[last], reached[last + 1 :].sum()]) / reached[last:].sum()
-    )
-    return Stays(reached[: last + 1], np.maximum(leaving, 1e-250), staying)
+    leaving = np.maximum(chances[: last + 1] / reached[: last + 1], _LEAST_HAZARD)
+    staying = reached[1 : last + 2] / reached[: last + 1]
+    # The last stage repeats, at the rate that keeps the mean, or else a slower one.
+    leaving[last] = min(reached[last] / reached[last:].sum(), _STEEPEST_TAIL / last, 1 - 1e-9)
+    staying[last] = 1 - leaving[last]
+    return Stays(reached[: last + 1], leaving, staying)
 
 
 class StagedChain(Chain):
@@ -254,14 +257,14 @@ class StagedChain(Chain):
         lengths = [
             _lengths(old._stays[k], opened[k], left[stages], stayed[stages])
             if old.jumps[k, k] == 0
-            else (np.zeros(0, np.int64), np.zeros(0))
+            else _NO_STAYS
             for k, stages in enumerate(self._stages)
         ]
         durations = _updated_durations(old.durations, lengths, strength, own)
         try:
             new = SemiMarkov(jumps, durations)
         except ModelError:
-            # A stay that the data never sees end would grow past the limit.
+            # The durations have reached their limit.
             new = SemiMarkov(jumps, old.durations)
         return StagedChain(self._updated_opening(first_states, strength, known), new, self.pattern)
 
@@ -273,6 +276,9 @@ def _lengths(stays: Stays, opened: float, left: Floats, stayed: Floats) -> tuple
     """
     last, onward = len(left) - 1, np.append(stayed[:-1], 0)
     cut_short = np.maximum(np.append(opened, stayed[:-1]) - left - onward, 0)
+    # Where no stay is seen to end, the law would grow without bound for next to no gain.
+    if left.sum() < 0.01 and cut_short @ np.log(stays.reached) > -0.01:
+        return _NO_STAYS
     unseen = stays.reached * (cut_short / stays.reached).cumsum()
     counts, ages = left + unseen * stays.leaving, np.arange(last + 1)
     if stays.staying[last] == 0:

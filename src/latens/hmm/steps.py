@@ -76,7 +76,11 @@ def label_column(data: Sequences, labels: Any) -> Array:
             raise DataError("labels must be one column")
     if values.size != len(values):
         raise DataError(f"labels has shape {values.shape}, but each step has one label")
-    return values.reshape(-1)
+    values = values.reshape(-1)
+    if values.dtype.kind in "OU":
+        plain = (own.item() if isinstance(own, np.generic) else own for own in values.tolist())
+        values = np.fromiter((None if isinstance(v, str) and not v else v for v in plain), object)
+    return values
 
 
 def read_labels(data: Sequences, labels: Any, states: tuple[Any, ...]) -> Ints:

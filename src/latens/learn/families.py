@@ -192,9 +192,14 @@ def _name(choice: Choice) -> str:
 
 def per_column(emission: Any, n_dims: int) -> list[str]:
     asked = [emission] * n_dims if isinstance(emission, str) else emission
-    if not isinstance(asked, list | tuple) or len(asked) != n_dims:
+    if (
+        not isinstance(asked, list | tuple)
+        or len(asked) != n_dims
+        or any(isinstance(own, Emission) for own in asked)
+    ):
         raise ModelError(
             f"emission must be one name, a list of {n_dims}, one for each column, or an emission"
+            "; join several emissions in a Product"
         )
     return list(map(family_name, asked))
 

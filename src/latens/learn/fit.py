@@ -109,7 +109,7 @@ def fit_hmm(
         families = Families(data, asked, covariance, prior, shape)
         actions = roles.form.actions
         codes = NONE if actions is None else read_actions(data, actions, roles.action, True)
-        structure = Structure(data, roles.form, codes, transitions, labels)
+        structure = Structure(data, roles.form, codes, transitions, labels, size)
         size, least, most = _sizes(structure, size, most)
         upgrade = _upgrade(data, roles, durations, most)
         settings = Settings(restarts, max_iter, checks.generator(rng), executor, progress)
@@ -140,7 +140,9 @@ def fit_hmm(
             Candidate(e.n_states, e.family.name, e.climb.log_likelihood, e.n_parameters, e.bic)
             for e in entries
         ),
-        _notes(best, entries, families, None if size else most) + _role_notes(roles),
+        _notes(best, entries, families, None if size else most)
+        + _role_notes(roles)
+        + structure.notes,
     )
 
 
@@ -313,6 +315,12 @@ def _notes(
     if rivals := [entry for entry in entries if entry.n_states != best.n_states]:
         second, margin = runner_up(rivals)
         notes.append(f"Number of states: {best.n_states}. It beat {second.n_states} {margin}.")
+    job = best.climb.job
+    if (lost := job.emission.unscored(job.rows)) > job.emission.memory * (len(job.offsets) - 1):
+        notes.append(
+            f"{lost:,} of {len(job.rows):,} rows follow a gap or a start too soon to be scored."
+            " A lower order, or fewer columns with gaps, would use more of them."
+        )
     if best.n_states == most and most > 1:
         notes.append(
             f"The fit was still improving at {most} states, the most that were tried. Such data "

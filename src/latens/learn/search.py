@@ -239,7 +239,10 @@ class Search:
 
     def _clusterings(self, family: Family, n_states: int, count: int) -> Iterable[Start]:
         features = self._features_of(family)
-        return self.structure.cold_starts(features, n_states, count, self.settings.rng)
+        own, rng, template = self.structure, self.settings.rng, family.template
+        yield from own.cold_starts(features, n_states, count, rng)
+        if (template.memory or template.covariates) and not own.is_settled and n_states > 1:
+            yield from starts.scatterings(self.n_steps, n_states, own.n_actions, count, rng)
 
     def _as_start(self, entry: Entry) -> Start:
         weights = np.empty((self.n_steps, entry.n_states))

@@ -92,6 +92,17 @@ def clusterings(
         yield from_labels(_k_means(points, n_states, rng), n_states, n_actions)
 
 
+def scatterings(
+    n_rows: int, n_states: int, n_actions: int, count: int, rng: np.random.Generator
+) -> Iterator[Start]:
+    """Stretches of time dealt to the states at random. Lines that cross form no clusters."""
+    for _ in range(count):
+        n_stretches = max(n_states, n_rows // (2 * _random_reach(n_rows, rng)))
+        stretches = np.sort(rng.integers(n_stretches, size=n_rows))
+        labels = (rng.permutation(n_stretches) % n_states)[stretches]
+        yield from_labels(labels, n_states, n_actions)
+
+
 def segmentations(
     progress: Floats, n_states: int, n_actions: int, count: int, rng: np.random.Generator
 ) -> Iterator[Start]:

@@ -16,7 +16,7 @@ from latens.hmm.steps import NONE, is_unknown, label_column, read_labels
 from latens.learn import starts
 from latens.learn.families import symbols_of
 from latens.learn.starts import Start
-from latens.sequences import Sequences
+from latens.sequences import Sequences, is_missing
 
 _REVIVAL = 1e-3
 """The probability spread over all moves at a start, since EM is slow to revive a dead one."""
@@ -24,7 +24,13 @@ _REVIVAL = 1e-3
 
 class Structure:
     def __init__(
-        self, data: Sequences, form: Form, actions: Ints, transitions: Any, labels: Any
+        self,
+        data: Sequences,
+        form: Form,
+        actions: Ints,
+        transitions: Any,
+        labels: Any,
+        size: int | None,
     ) -> None:
         self.form, self.actions, self.offsets = form, actions, data.filled_offsets
         self.n_actions, self.n_steps = len(form.actions or [None]), data.n_steps
@@ -37,13 +43,22 @@ class Structure:
         self.is_one_way = self.mask is None and transitions == "left-to-right"
         self.names: tuple[Any, ...] = ()
         self.labels = NONE
+        self.notes: tuple[str, ...] = ()
         if labels is not None:
-            self._read_labels(data, labels)
+            self._read_labels(data, labels, size)
         self._patterns: dict[int, Pattern] = {}
 
-    def _read_labels(self, data: Sequences, labels: Any) -> None:
+    def _read_labels(self, data: Sequences, labels: Any, size: int | None) -> None:
         column = label_column(data, labels)
-        self.names = tuple(symbols_of(column[~is_unknown(column)]))
+        self.names = tuple(symbols_of(column))
+        if -1 in self.names and not any(map(is_missing, column.tolist())):
+            others = tuple(name for name in self.names if name != -1)
+            if size != len(others) and not (0 in others and is_unknown(column).mean() > 0.5):
+                raise DataError(
+                    "the label -1 could be a state, or mean no label; write no label as None or "
+                    "NaN, or name the states with text"
+                )
+            self.names, self.notes = others, ("The label -1 was taken to mean no label.",)
         if not self.names:
             raise DataError("labels holds nothing but gaps")
         self.labels = read_labels(data, labels, self.names)

@@ -35,6 +35,9 @@ def with_durations(job: Job, law: str) -> Job:
     means = np.maximum(np.bincount(states, further, n) / visits, 0.1)
     variances = np.bincount(states, (further - means[states]) ** 2, n) / visits
     dispersions = ((variances - means) / means**2).clip(0.05, 1)
+    # A state that is never seen to end gets a law under which that is no surprise.
+    for state in np.setdiff1d(states, states[~np.isin(firsts + further + 1, job.offsets)]):
+        means[state], dispersions[state] = 1.5 * further[states == state].max() + 20, 0.005
     jumps = job.chain.matrices[0] * (1 - np.eye(n))
     jumps += np.diag(jumps.sum(1) == 0)
     durations = Poisson(means) if law == "poisson" else NegativeBinomial(means, dispersions)

@@ -9,19 +9,21 @@ import numpy as np
 
 from latens import checks
 from latens.arrays import Array, Floats, Ints, Seed
+from latens.emissions import Emission
 from latens.errors import DataError, ModelError
 from latens.hmm.fitted import Fit
-from latens.hmm.steps import label_column
+from latens.hmm.steps import read_labels
 from latens.learn.fit import MAX_STATES, fit_hmm, read_data
 from latens.sequences import Sequences
 
-_STRETCHES_A_FOLD, _SHORTEST_STRETCH = 5, 25
+_STRETCHES_A_FOLD, _SHORTEST_STRETCH = 12, 10
 _PATIENCE = 2
 
 
 class _Trial(NamedTuple):
     fit: Fit
     description: str
+    is_automatic: bool
     scores: Floats
     """Each step's log-likelihood under the model that did not learn from it."""
 
@@ -45,10 +47,11 @@ def cross_validate(
     is_one_way = any(
         str(own.get("transitions")) == "left-to-right" for own in (options, *(listed or ()))
     )
-    fold_of = _folds(data, folds, is_one_way)
+    fold_of = _folds(data, folds, is_one_way, random)
     trials: list[_Trial] = []
     for candidate in listed or _sizes(options, data):
         trials.append(_try(data, fold_of, candidate, options, random))
+        _check_comparable(trials)
         best = int(np.argmax([trial.scores.sum() for trial in trials]))
         if listed is None and len(trials) > best + _PATIENCE:
             break
@@ -74,17 +77,42 @@ def _sizes(options: dict[str, Any], data: Sequences) -> Iterator[Mapping[str, An
     return ({"n_states": n} for n in range(1, 1 + min(most, max(1, data.n_steps // 8))))
 
 
-def _folds(data: Sequences, folds: int, whole_only: bool) -> Ints:
-    """Whole sequences if there are plenty; otherwise stretches, spread over the data."""
+def _folds(data: Sequences, folds: int, whole_only: bool, rng: np.random.Generator) -> Ints:
+    """Whole sequences if there are plenty, and otherwise stretches. Each run of `folds` of them
+    is dealt at random, since a fixed turn could fall in step with a cycle in the data."""
     lengths = np.diff(data.filled_offsets)
-    if len(lengths) >= (folds if whole_only else 2 * folds):
-        return (np.arange(len(lengths)) % folds).repeat(lengths)
-    if whole_only:
-        raise DataError(f"left-to-right models need a sequence for each of the {folds} folds")
-    if data.n_steps < 2 * folds:
-        raise DataError(f"y has {data.n_steps} steps, too few for {folds} folds")
-    rounds = min(_STRETCHES_A_FOLD, max(1, data.n_steps // (folds * _SHORTEST_STRETCH)))
-    return np.arange(data.n_steps) * (rounds * folds) // data.n_steps % folds
+    if len(lengths) < (folds if whole_only else 2 * folds):
+        if whole_only:
+            raise DataError(f"left-to-right models need a sequence for each of the {folds} folds")
+        if data.n_steps < 2 * folds:
+            raise DataError(f"y has {data.n_steps} steps, too few for {folds} folds")
+        rounds = min(_STRETCHES_A_FOLD, max(1, data.n_steps // (folds * _SHORTEST_STRETCH)))
+        lengths = np.diff(np.linspace(0, data.n_steps, rounds * folds + 1).astype(np.int64))
+    turns = rng.permuted(np.tile(np.arange(folds), (-(-len(lengths) // folds), 1)), axis=1)
+    return turns.ravel()[: len(lengths)].repeat(lengths)
+
+
+def _check_comparable(trials: list[_Trial]) -> None:
+    def measures(emission: Emission) -> list[str]:
+        parts = [emission.part_of(d)[0] for d in range(emission.n_dims)]
+        return [
+            "probabilities of whole numbers or symbols"
+            if part.is_discrete
+            else "densities"
+            + " with a probability of zero" * (getattr(part, "zero_probs", None) is not None)
+            for part in parts
+        ]
+
+    first, last = trials[0], trials[-1]
+    # The automatic choice keeps densities wide enough to be weighed against probabilities.
+    if not (first.is_automatic and last.is_automatic):
+        emissions = first.fit.model.emission, last.fit.model.emission
+        for one, other in zip(*map(measures, emissions), strict=True):
+            if one != other:
+                raise ModelError(
+                    f"{emissions[0]!r} gives {one}, and {emissions[1]!r} gives {other}, so their "
+                    "likelihoods cannot be compared; try candidates of one kind"
+                )
 
 
 def _try(
@@ -96,19 +124,26 @@ def _try(
 ) -> _Trial:
     options = {**common, **candidate}
     fit, scores = fit_hmm(data, rng=rng, **options), np.empty(data.n_steps)
+    is_automatic = str(options.get("emission", "auto")) == "auto"
     # The folds get the same family, with all of its symbols, but start afresh.
     options |= {"n_states": fit.model.n_states, "emission": fit.model.emission}
     for name in ("covariance", "order", "components", "regressors"):
         options.pop(name, None)
-    labels = None if options.get("labels") is None else label_column(data, options["labels"])
+    if options.get("labels") is not None:
+        # As names, so that every fold reads them as the whole did.
+        codes = read_labels(data, options["labels"], fit.model.states)
+        labels = np.fromiter((*fit.model.states, None), object)[codes]
+        if isinstance(column := options["labels"], str):
+            data = data.replace(inputs={n: own for n, own in data.inputs.items() if n != column})
     for fold in range(int(fold_of.max()) + 1):
         rows = np.flatnonzero(fold_of != fold)
-        if labels is not None and not isinstance(options["labels"], str):
+        if options.get("labels") is not None:
             options["labels"] = labels[rows]
         model = fit_hmm(data.take(rows), rng=rng, **options).model
         scores[fold_of == fold] = model.step_log_likelihoods(data)[fold_of == fold]
     rest = {n: own for n, own in candidate.items() if n not in ("n_states", "emission")}
-    return _Trial(fit, "".join(f", {name}={own}" for name, own in rest.items()), scores)
+    description = "".join(f", {name}={own}" for name, own in rest.items())
+    return _Trial(fit, description, is_automatic, scores)
 
 
 def _scored_by_all(data: Sequences, memory: int) -> Array:
@@ -123,7 +158,7 @@ def _scored_by_all(data: Sequences, memory: int) -> Array:
 
 def _choose(trials: list[_Trial], scored: Array) -> Fit:
     rows = []
-    for fit, description, scores in trials:
+    for fit, description, _, scores in trials:
         own = min(fit.comparison, key=lambda candidate: candidate.bic)
         held_out = float(scores[scored].sum())
         rows.append(replace(own, emission=own.emission + description, held_out=held_out))

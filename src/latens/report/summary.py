@@ -8,7 +8,8 @@ import numpy as np
 from latens.arrays import Floats, Ints
 from latens.emissions import Autoregressive, Categorical, Multinomial, Poisson, StudentT, VonMises
 from latens.emissions.generalised import GeneralisedLinear
-from latens.emissions.regression import Linear, LinearNormal
+from latens.emissions.linear import Linear
+from latens.emissions.regression import LinearNormal
 from latens.hmm.driven import LogisticTransition
 from latens.hmm.fitted import Fit
 from latens.hmm.model import HMM

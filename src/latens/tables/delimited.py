@@ -36,10 +36,10 @@ def read_grid(
     return _split(tidied(text, separator), separator), separator
 
 
-def as_text(raw: BinaryIO, encoding: str) -> io.TextIOWrapper:
+def as_text(raw: BinaryIO, encoding: str, errors: str = "strict") -> io.TextIOWrapper:
     try:
         is_utf8 = codecs.lookup(encoding).name == "utf-8"
-        return io.TextIOWrapper(raw, "utf-8-sig" if is_utf8 else encoding)
+        return io.TextIOWrapper(raw, "utf-8-sig" if is_utf8 else encoding, errors)
     except LookupError:
         raise DataError(f"--encoding {encoding!r} is not a known encoding") from None
 

@@ -202,7 +202,10 @@ class _Roles:
         request = self.request
         if asked in (request.action, request.labels):
             known = request.known_actions if asked == request.action else request.known_states
-            return self._values(name, known, is_input=True)
+            values = self._values(name, known, is_input=True)
+            # In a file, only an empty cell is no label.
+            is_signed = asked == request.labels and values.dtype.kind == "f" and -1 in values
+            return np.array(self.columns[name].text.to_list(), object) if is_signed else values
         if self.columns[name].kind in ("time", "text"):
             raise DataError(
                 f"the column {name!r} is not numbers, as covariates must be; code categories as "

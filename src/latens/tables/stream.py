@@ -45,14 +45,15 @@ class RowReader:
         self._places = [n if place is None else place for n, place in enumerate(found)]
 
     def _counted(self, lines: Iterable[str]) -> Iterator[str]:
+        """Bytes that are not text should come as surrogates, so that their row can be named."""
         try:
             for line in lines:
+                line.encode()
                 self.row_number += 1
                 yield line
-        except UnicodeError as error:
-            raise DataError(
-                f"it is not {self._dialect.encoding} text ({error}); see --encoding"
-            ) from None
+        except UnicodeError:
+            encoding, row = self._dialect.encoding, self.row_number + 1
+            raise DataError(f"row {row} is not {encoding} text; see --encoding") from None
 
     def _split(self, line: str, separator: str) -> list[str]:
         while (
