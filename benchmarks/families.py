@@ -12,13 +12,18 @@ import family_peers
 import numpy as np
 from contenders import EM_ITERATIONS
 from hmmlearn import hmm
+from sklearn.base import clone
 from speed import measure
 
 import latens as lt
+from latens import sklearn
 
 N_INPUTS = 3
 SIZES = [(3, 1, 200_000), (8, 4, 50_000), (24, 10, 10_000)]
 """States, columns and steps."""
+
+SHORT = (3, 2, 500)
+"""Here the overhead of calls rules. It is left out of the summary."""
 
 
 def emissions(k, d, rng):
@@ -98,6 +103,29 @@ def streaming(rng):
         print(f"| {d} columns | {times} | {theirs / plain:.1f}x | {error:.0e} |")
 
 
+def estimators(rng):
+    print(
+        "| `GaussianHMM` | default fit, and its gain in log-likelihood | ten iterations | predict |"
+    )
+    print("|---|---|---|---|")
+    for k, d, n in [(2, 1, 200), (8, 8, 20_000), (4, 3, 200_000)]:
+        transition = 0.9 * np.eye(k) + 0.1 * rng.dirichlet(np.ones(k), k)
+        true = lt.HMM(np.ones(k) / k, transition, lt.Gaussian(2 * rng.normal(size=(k, d)), 1.0))
+        y, times, scores = true.sample(n, rng).observations, [], []
+        for module in (sklearn, hmm):
+            peer = module.GaussianHMM(k, implementation="scaling", random_state=0)
+            cold = measure(lambda peer=peer, y=y: clone(peer).fit(y).transmat_)[1]
+            scores.append(peer.fit(y).score(y))
+            peer = module.GaussianHMM(k, implementation="scaling", init_params="", tol=-np.inf)
+            peer.startprob_, peer.transmat_ = true.initial, transition
+            peer.means_, peer.covars_ = true.emission.means, true.emission.variances
+            warm = measure(lambda peer=peer, y=y: peer.fit(y).transmat_)[1]
+            times.append([cold, warm, measure(partial(peer.predict, y))[1]])
+        cells = [f"{1e3 * a:.3g} ms, {b / a:.1f}x" for a, b in zip(*times, strict=True)]
+        cells[0] += f", {scores[0] - scores[1]:+,.0f}"
+        print(f"| K={k} D={d} T={n} | {' | '.join(cells)} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the amount of data")
@@ -105,7 +133,7 @@ def main():
     parser.add_argument("--only", default="", help="keep the rows whose name holds this text")
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
-    sizes = [(k, d, round(n * options.scale)) for k, d, n in SIZES]
+    sizes = [(k, d, round(n * options.scale)) for k, d, n in SIZES] + [SHORT]
     print("latens' time, and its lead over d dynamax, h hmmlearn and p pomegranate.\n")
     print("| model | " + " | ".join(f"K={k} D={d} T={n}" for k, d, n in sizes) + " |")
     print("|---" * (1 + len(sizes)) + "|")
@@ -116,11 +144,13 @@ def main():
                 race(model, size[2], rng) for (_, model), size in zip(row, sizes, strict=True)
             ]
             print(f"| {row[0][0]} | {' | '.join(cell for cell, _ in results)} |", flush=True)
-            leads += itertools.filterfalse(np.isnan, (lead for _, lead in results))
+            leads += itertools.filterfalse(np.isnan, (lead for _, lead in results[:-1]))
     if leads:
         print(f"\nGeometric mean {np.exp(np.log(leads).mean()):.1f}x, least {min(leads):.1f}x.")
     print()
     streaming(rng)
+    print()
+    estimators(rng)
 
 
 if __name__ == "__main__":
