@@ -72,6 +72,9 @@ def test_every_kind_of_model_goes_through_every_command(latens, truth, options, 
     assert len(table(latens("sample", model[0], "-n", "7", *coming))) == 7
     if coming:
         assert "needs --inputs" in latens("sample", model[0], fails=True)
+        Path("next.csv").write_text("day,x\n1,0.5\n2,\n")
+        message = latens("apply", *model, "--mode", "forecast", "--inputs", "next.csv", fails=True)
+        assert "next.csv: row 3: the input 'x' is missing" in message
 
 
 def test_intervals_best_paths_and_a_start_with_frozen_parameters(latens):

@@ -107,6 +107,7 @@ def test_fit_hmm_finds_what_em_finds_from_the_truth(family):
 @pytest.mark.parametrize("family", RICHER)
 def test_residuals_of_the_true_model_are_standard_normal(family):
     model, y, x = problem(family, 3, 3000, 0.02)
+    assert model.residuals(y[:0], None if x is None else x[:0]).size == 0
     residuals = model.residuals(y, x)
     for column in residuals.T:
         assert np.isnan(column).mean() < 0.2

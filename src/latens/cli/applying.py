@@ -11,6 +11,7 @@ from latens import storage
 from latens.arrays import Array
 from latens.checks import check_size
 from latens.cli import inputs, terminal
+from latens.covariates import Covariates
 from latens.errors import DataError, ModelError
 from latens.hmm.model import HMM
 from latens.report.summary import describe_columns
@@ -42,11 +43,16 @@ class Coming:
             return steps, {model.action: self._repeated(model, steps)} if model.actions else {}
         roles = inputs.input_roles(model)
         source = inputs.Source(self.file, replace(dialect, sheet=None), None, [], [])
-        data = source.read(observes=False, **roles).data
+        series = source.read(observes=False, **roles)
+        data = series.data
         if (self.steps or 0) > data.n_steps:
             raise DataError(f"{self.file} has {data.n_steps} rows, too few for {self.steps} steps")
         steps = self.steps or data.n_steps
-        return steps, {name: values[:steps] for name, values in data.inputs.items()}
+        used = data.take(np.arange(steps))
+        with inputs.in_terms_of(source, series), data.naming_rows():
+            for name in model.covariates:
+                Covariates(1, (name,)).read(used)
+        return steps, dict(used.inputs)
 
     def _repeated(self, model: HMM, steps: int) -> Array:
         known = {str(action): action for action in model.actions or ()}

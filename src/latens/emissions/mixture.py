@@ -85,7 +85,7 @@ class GaussianMixture(Emission):
 
     def _by_state(self, values: Array) -> Array:
         """(K, M, ...), from an array with a row for each of `_components`."""
-        grid = values.reshape(self.n_components, -1, *values.shape[1:])
+        grid = values.reshape(self.n_components, padded(self.n_states), *values.shape[1:])
         return grid[:, : self.n_states].swapaxes(0, 1)
 
     @property

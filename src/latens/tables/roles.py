@@ -208,8 +208,8 @@ class _Roles:
             return np.array(self.columns[name].text.to_list(), object) if is_signed else values
         if self.columns[name].kind in ("time", "text"):
             raise DataError(
-                f"the column {name!r} is not numbers, as covariates must be; code categories as "
-                "columns of 0 and 1"
+                f"the column {name!r} is not numbers, as covariates must be: it holds "
+                f"{self.columns[name].text.drop_nulls()[0]!r}; code categories as 0 and 1"
             )
         return self._values(name, None)
 
