@@ -209,14 +209,9 @@ def _read(sequences: Any, inputs: Any) -> Sequences:
 def _subset(data: Sequences, chosen: list[int]) -> Sequences:
     """Some of the sequences, under the names or numbers that errors should give."""
     rows = np.concatenate([np.arange(*data.offsets[n : n + 2]) for n in chosen])
-    return data.replace(
-        values=data.values[rows],
-        offsets=np.append(0, data.lengths[chosen].cumsum()),
-        inputs={name: values[rows] for name, values in data.inputs.items()},
-        times=None if data.times is None else data.times[rows],
-        names=tuple(data.names[n] if data.names else n for n in chosen),
-        origin=Origin(),
-    )
+    names = tuple(data.names[n] if data.names else n for n in chosen)
+    # Empty sequences keep their places, so that the names line up.
+    return data.take(rows).replace(offsets=np.append(0, data.lengths[chosen].cumsum()), names=names)
 
 
 def _shared_families(data: Sequences, asked: Any, random: np.random.Generator) -> list[str]:

@@ -137,6 +137,11 @@ class Sequences(Frozen):
             return offsets
         return offsets.compress(np.append(True, offsets[1:] > offsets[:-1]))
 
+    @property
+    def gaps(self) -> Array:
+        """Which of `values` are missing."""
+        return np.asarray((self.values != self.values) | np.equal(self.values, None))  # type: ignore[call-overload]
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -288,6 +293,12 @@ def named_columns(inputs: Any) -> Inputs:
         table = Columns(inputs)
         return {None if table.is_series else name: table.values(name) for name in table.names}
     return {None: as_array("inputs", inputs)}
+
+
+def visits(path: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+    """The first step and the length of each unbroken stay, in sequences that are not empty."""
+    firsts = np.union1d(np.flatnonzero(np.diff(path)) + 1, offsets[:-1])
+    return firsts, np.diff(firsts, append=len(path))
 
 
 def stack_columns(columns: list[Array]) -> Array:

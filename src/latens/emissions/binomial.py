@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Ints, log, read_only
 from latens.emissions.base import as_counts, by_state
-from latens.emissions.columnwise import Exponential, ratio
+from latens.emissions.columnwise import Exponential
 from latens.parameters import NOTHING, Constraint, Known
 
 
@@ -49,8 +49,8 @@ class Binomial(Exponential):
 
     def maximize(self, statistics: Floats, prior: float, known: Known = NOTHING) -> Self:
         successes, failures = self._sums(statistics)[:2]
-        old, trials, extra = self._grid("probs"), successes + failures, prior / self.n_states
-        probs = np.where(old % 1 == 0, old, ratio(successes + extra / 2, trials + extra, old))
+        old, trials = self._grid("probs"), successes + failures
+        probs = self._updated_chances(old, successes, trials, prior)
         return self._with(probs=known.settle("probs", probs, trials / self.n_trials, old))
 
     def features(self, rows: Floats) -> Floats:

@@ -100,6 +100,13 @@ class Exponential(Columnwise):
         """Cut (any, terms) into blocks of D columns."""
         return [terms[:, d : d + self.n_dims] for d in range(0, terms.shape[1], self.n_dims)]
 
+    def _updated_chances(
+        self, old: Floats, hits: Floats, trials: Floats, strength: float
+    ) -> Floats:
+        """Probabilities under the weak prior. Those of exactly 0 or 1 stay."""
+        extra = strength / self.n_states
+        return np.where(old % 1 == 0, old, ratio(hits + extra / 2, trials + extra, old))
+
     def _sums(self, statistics: Floats) -> list[Floats]:
         return self._blocks(statistics[:, : self.n_states].T)
 

@@ -102,8 +102,8 @@ class Gamma(Exponential):
         shapes = np.where(counts > 0, np.minimum(_shapes(spreads), squares / floors), old_shapes)
         fitted = {"means": means, "shapes": known.settle("shapes", shapes, counts, old_shapes)}
         if zeros:
-            old, steps, extra = self._zeros, counts + zeros[0], prior.strength / self.n_states
-            probs = np.where(old % 1 == 0, old, ratio(zeros[0] + extra / 2, steps + extra, old))
+            old, steps = self._zeros, counts + zeros[0]
+            probs = self._updated_chances(old, zeros[0], steps, prior.strength)
             fitted["zero_probs"] = known.settle("zero_probs", probs, steps, old)
         return self._with(**fitted)
 

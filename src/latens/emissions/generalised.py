@@ -66,7 +66,7 @@ class GeneralisedLinear(OnCovariates):
         predictors = levels + self._shifts(states, steps).reshape(levels.shape)
         if len(states) == 0:
             return predictors.astype(np.int64)
-        return self._at(predictors, states).sample(np.arange(len(states)), rng)
+        return self._at(predictors).sample(np.arange(len(states)), rng)
 
     def statistics(self, rows: Bundle, weights: Floats) -> Statistics:
         (x, y), counts = rows.parts, np.zeros((self.n_dims, weights.shape[1]))
@@ -116,7 +116,7 @@ class GeneralisedLinear(OnCovariates):
         predictors = np.minimum(self._predictors(x)[:, :, column], _MOST_LOG_RATE)
         if len(y) == 0:
             return predictors, predictors
-        each = self._at(predictors.ravel(), np.empty(0, np.int64))
+        each = self._at(predictors.ravel())
         below, upto = each.bracket(np.repeat(y[:, column], self.n_states)[None])
         return below.reshape(predictors.shape), upto.reshape(predictors.shape)
 
@@ -132,7 +132,7 @@ class BernoulliRegression(GeneralisedLinear):
 
     link_name, _link, _most = "log-odds", Logit, 1
 
-    def _at(self, predictors: Floats, states: Ints) -> Emission:
+    def _at(self, predictors: Floats) -> Emission:
         return Bernoulli(np.exp(-np.logaddexp(0, -predictors)))
 
 
@@ -147,7 +147,7 @@ class PoissonRegression(GeneralisedLinear):
 
     link_name, _link, _most = "log-rate", LogRate, np.inf
 
-    def _at(self, predictors: Floats, states: Ints) -> Emission:
+    def _at(self, predictors: Floats) -> Emission:
         if predictors.max() > _MOST_LOG_RATE:
             raise DataError(
                 f"these inputs give a rate of exp({predictors.max():.3g}), too large for a count; "

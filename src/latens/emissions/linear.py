@@ -103,7 +103,7 @@ class OnCovariates(Linear):
         return self._inputs.read(data, np.flatnonzero(gaps.all(1)) if gaps.any() else None)
 
     @abstractmethod
-    def _at(self, predictors: Floats, states: Ints) -> Emission:
+    def _at(self, predictors: Floats) -> Emission:
         """A plain family with a state for each row of linear predictors (n, D)."""
 
     def _predictors(self, x: Floats) -> Floats:
@@ -116,7 +116,7 @@ class OnCovariates(Linear):
 
     def ahead(self, outlook: Outlook) -> list[Emission]:
         predictors = self._predictors(self._inputs.read(outlook.steps))
-        return [self._at(own, np.arange(self.n_states)) for own in predictors]
+        return [self._at(own) for own in predictors]
 
     def _shifts(self, states: Ints, steps: Sequences) -> Floats:
         x, shifts = self._inputs.read(steps), np.empty((len(states), self.n_dims))

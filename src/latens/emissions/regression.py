@@ -198,8 +198,8 @@ class GaussianRegression(LinearNormal, OnCovariates):
         y = as_numbers(data.values, self.n_dims)
         return self._bundle(np.hstack([self._read_inputs(data, y), y]))
 
-    def _at(self, predictors: Floats, states: Ints) -> Emission:
-        return Gaussian(predictors, self._noise.moments()[1][states])
+    def _at(self, predictors: Floats) -> Emission:
+        return Gaussian(predictors, self._noise.moments()[1])
 
     def sample_given(self, states: Ints, rng: np.random.Generator, steps: Sequences) -> Array:
         noise = self._noise.sample(states, rng)

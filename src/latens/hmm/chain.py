@@ -279,7 +279,7 @@ class Chain:
             moved[rows] = self.step(probs[rows], action)
         return moved
 
-    def stages_along(self, path: Ints, firsts: Ints) -> Ints:
+    def stages_along(self, path: Ints, offsets: Ints) -> Ints:
         """The stages that a path of states goes through."""
         return path
 

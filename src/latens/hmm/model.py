@@ -156,7 +156,7 @@ class HMM(checks.Frozen):
         path, firsts = path.astype(np.int64), job.offsets[:-1]
         later = np.delete(np.arange(len(path)), firsts)
         chain, actions = self._chain.over(job.drivers)
-        stages = chain.stages_along(path, firsts)
+        stages = chain.stages_along(path, job.offsets)
         taken = actions[later] if len(actions) else 0
         moves = chain.probability_of(taken, stages[later - 1], stages[later])
         total = log(self.initial[path[firsts]]).sum() + log(moves).sum()

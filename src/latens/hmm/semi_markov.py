@@ -18,7 +18,7 @@ from latens.hmm.chain import Chain, Form, Transition
 from latens.hmm.kernels.stays import FLOOR, Laws
 from latens.hmm.pattern import Pattern
 from latens.parameters import NOTHING, Known, Parameter, prefixed, unprefixed
-from latens.sequences import as_sequences
+from latens.sequences import as_sequences, visits
 
 MOST_STAGES = 50_000
 
@@ -199,10 +199,9 @@ class StagedChain(Chain):
             folded[..., k] += values[..., self._bounds[k] : self._bounds[k + 1]].sum(-1)
         return folded
 
-    def stages_along(self, path: Ints, firsts: Ints) -> Ints:
-        steps, opens = np.arange(len(path)), np.diff(path, prepend=-1) != 0
-        opens[firsts] = True
-        ages = steps - np.maximum.accumulate(steps * opens)
+    def stages_along(self, path: Ints, offsets: Ints) -> Ints:
+        starts, lengths = visits(path, offsets)
+        ages = np.arange(len(path)) - starts.repeat(lengths)
         stages = np.empty_like(path)
         for k, own in enumerate(self._stages):
             stages[path == k] = own[np.minimum(ages[path == k], len(own) - 1)]

@@ -61,9 +61,8 @@ class Structure:
             self.names, self.notes = others, ("The label -1 was taken to mean no label.",)
         if not self.names:
             raise DataError("labels holds nothing but gaps")
-        self.labels = read_labels(data, labels, self.names)
         if self.is_one_way:
-            members = self.labels[:, None] == np.arange(len(self.names))
+            members = read_labels(data, labels, self.names)[:, None] == np.arange(len(self.names))
             self.names = tuple(self.names[n] for n in self._by_time(members * 1.0))
         elif self.mask is not None and set(self.names) <= set(range(len(self.mask))):
             self.names = tuple(range(len(self.mask)))

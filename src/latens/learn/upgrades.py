@@ -10,6 +10,7 @@ from latens.hmm.passes import run
 from latens.hmm.semi_markov import SemiMarkov
 from latens.hmm.tasks import Decode
 from latens.hmm.trellis import Job
+from latens.sequences import visits
 
 DURATIONS = ("poisson", "negative-binomial")
 
@@ -29,14 +30,14 @@ def with_durations(job: Job, law: str) -> Job:
     """The lengths of the stays on the best path give the first durations."""
     n, path = job.chain.n_states, np.empty(len(job.rows), np.int64)
     run(job, Decode(path))
-    firsts = np.union1d(np.flatnonzero(np.diff(path)) + 1, job.offsets[:-1])
-    states, further = path[firsts], np.diff(firsts, append=len(path)) - 1
-    visits = np.maximum(np.bincount(states, minlength=n), 1)
-    means = np.maximum(np.bincount(states, further, n) / visits, 0.1)
-    variances = np.bincount(states, (further - means[states]) ** 2, n) / visits
+    firsts, lengths = visits(path, job.offsets)
+    states, further = path[firsts], lengths - 1
+    counts = np.maximum(np.bincount(states, minlength=n), 1)
+    means = np.maximum(np.bincount(states, further, n) / counts, 0.1)
+    variances = np.bincount(states, (further - means[states]) ** 2, n) / counts
     dispersions = ((variances - means) / means**2).clip(0.05, 1)
     # A state that is never seen to end gets a law under which that is no surprise.
-    for state in np.setdiff1d(states, states[~np.isin(firsts + further + 1, job.offsets)]):
+    for state in np.setdiff1d(states, states[~np.isin(firsts + lengths, job.offsets)]):
         means[state], dispersions[state] = 1.5 * further[states == state].max() + 20, 0.005
     jumps = job.chain.matrices[0] * (1 - np.eye(n))
     jumps += np.diag(jumps.sum(1) == 0)

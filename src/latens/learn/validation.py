@@ -148,11 +148,10 @@ def _try(
 
 def _scored_by_all(data: Sequences, memory: int) -> Array:
     """The steps that even the longest autoregression has the earlier rows for."""
-    values = data.values.reshape(data.n_steps, -1)
-    gaps = ((values != values) | np.equal(values, None)).any(1) if memory else np.empty(0)  # type: ignore[call-overload]
     scored = np.ones(data.n_steps + memory, bool)
+    holed = np.nonzero(data.gaps)[0] if memory else np.empty(0, np.int64)
     for lag in range(memory):
-        scored[data.filled_offsets[:-1] + lag] = scored[np.flatnonzero(gaps) + 1 + lag] = False
+        scored[data.filled_offsets[:-1] + lag] = scored[holed + 1 + lag] = False
     return scored[: data.n_steps]
 
 

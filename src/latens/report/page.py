@@ -13,7 +13,7 @@ from latens.hmm.model import HMM
 from latens.hmm.posterior import normal_scores
 from latens.plotting import state_colour
 from latens.report import chart, panels, summary
-from latens.sequences import Sequences
+from latens.sequences import Sequences, visits
 from latens.tables.cells import counted
 from latens.tables.roles import Series
 
@@ -50,7 +50,7 @@ def render_report(
     columns = [_drawable(model, data, d, name) for d, name in enumerate(names)]
     shown = range(min(model.n_states, _MOST_STATES_SHOWN))
     tables = summary.transition_tables(model, data)
-    visited, lengths = summary.visits(data, states)
+    firsts, lengths = visits(states, data.filled_offsets)
     shares = partial(summary.shares_of_stays, model, tables)
 
     def portrait(state: int) -> list[chart.Chart]:
@@ -58,7 +58,7 @@ def render_report(
             panels.distribution(name, values[:, state], marginal, state, probs[:, state])
             for name, values, marginal in columns
         ]
-        return [*charts, panels.durations(lengths[visited == state], shares, state)]
+        return [*charts, panels.durations(lengths[states[firsts] == state], shares, state)]
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latens.report", "."),

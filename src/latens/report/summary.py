@@ -14,7 +14,7 @@ from latens.hmm.driven import LogisticTransition
 from latens.hmm.fitted import Fit
 from latens.hmm.model import HMM
 from latens.hmm.semi_markov import SemiMarkov
-from latens.sequences import Sequences
+from latens.sequences import Sequences, visits
 from latens.tables.cells import counted
 from latens.tables.roles import Series
 
@@ -44,7 +44,7 @@ def describe_columns(file_name: str, series: Series) -> list[str]:
     keys |= dict.fromkeys(series.time, "time")
     if left_out := keys | series.left_out:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")
-    if gaps := int(((data.values != data.values) | np.equal(data.values, None)).sum()):  # type: ignore[call-overload]
+    if gaps := int(data.gaps.sum()):
         lines.append(f"Missing: {counted(gaps, 'value')}.")
     return lines + series.notes
 
@@ -54,17 +54,11 @@ def describe_fit(fit: Fit) -> list[str]:
     return [*fit.notes, f"The log-likelihood, {fit.log_likelihood:,.2f}, {ending}."]
 
 
-def visits(data: Sequences, states: Ints) -> tuple[Ints, Ints]:
-    """The state and the length of each unbroken stay."""
-    starts = np.union1d(np.flatnonzero(np.diff(states)) + 1, data.filled_offsets[:-1])
-    return states[starts], np.diff(starts, append=len(states))
-
-
 def states_summary(model: HMM, data: Sequences, states: Ints) -> tuple[list[str], list[list[str]]]:
     """A header and a row for each state, from the likeliest path."""
     names = model.column_names[:MOST_COLUMNS_SHOWN]
     steps = np.bincount(states, minlength=model.n_states)
-    stays = np.bincount(visits(data, states)[0], minlength=model.n_states)
+    stays = np.bincount(states[visits(states, data.filled_offsets)[0]], minlength=model.n_states)
     rows = [
         [
             str(name),
