@@ -137,3 +137,11 @@ def test_options_reach_fit_hmm():
 def test_errors_name_the_cause(call, words):
     with pytest.raises(lt.LatensError, match=words):
         call()
+
+
+def test_a_zero_that_only_one_gamma_class_showed():
+    rng = np.random.default_rng(0)
+    dry = [rng.gamma(2, 1, 60) * (rng.random(60) > 0.2) for _ in range(4)]
+    wet = [rng.gamma(5, 1, 60) for _ in range(4)]
+    classifier = lt.fit_classifier(dry + wet, "ddddwwww", 1, "gamma")
+    assert "".join(classifier.predict([*dry, *wet, [0, *wet[0]]])) == "ddddwwwww"

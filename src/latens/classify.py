@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from latens import checks
 from latens.arrays import Array, Floats, Seed, log
-from latens.emissions import Categorical, Emission, Gaussian, Product
+from latens.emissions import Categorical, Emission, Gamma, Gaussian, Product
+from latens.emissions.base import as_numbers
 from latens.errors import DataError, ImpossibleEvidenceError, LatensError, ModelError
 from latens.frames import Origin
 from latens.hmm.model import HMM
@@ -154,8 +155,8 @@ def fit_classifier(
                 model = fit_hmm(own, n_states, emission, random, **options).model
             except DataError as error:
                 raise DataError(f"class {label!r}: {error}") from None
-            models.append(_with_scales(model, own, data))
             shares.append(1 / (own.n_steps + 1))
+            models.append(_with_zeros(_with_scales(model, own, data), data, shares[-1]))
     if class_probs is None:
         class_probs = [len(chosen) / len(data) for chosen in members.values()]
     widened = _with_all_symbols(tuple(models), shares)
@@ -286,6 +287,21 @@ def _with_all_symbols(models: tuple[HMM, ...], shares: list[float]) -> tuple[HMM
         return _changed(model, change)
 
     return tuple(map(widen, models, shares))
+
+
+def _with_zeros(model: HMM, data: Sequences, share: float) -> HMM:
+    """To a gamma, zero is like a symbol: it keeps a small chance if any class showed it."""
+
+    def change(part: Emission, columns: tuple[int, ...]) -> Emission:
+        if not isinstance(part, Gamma):
+            return part
+        y = as_numbers(data.values.reshape(data.n_steps, -1)[:, columns], len(columns))
+        if not (shown := (y == 0).any(0)).any():
+            return part
+        own = 0 * part.means if part.zero_probs is None else part.zero_probs
+        return part.replace({"zero_probs": np.where(own > 0, own, share * shown)})
+
+    return _changed(model, change)
 
 
 def _with_scales(model: HMM, own: Sequences, data: Sequences) -> HMM:

@@ -96,7 +96,7 @@ def test_fit_hmm_finds_what_em_finds_from_the_truth(family):
     true, y, x = problem(family, 3, 2000, 0.01, seed=2)
     name, _, kind = family.rpartition("-")
     name, options = (name, {"covariance": kind}) if kind in ("full", "tied") else (family, {})
-    options = options or {"covariance": "diagonal"}
+    options = options or {"covariance": "auto" if name == "binomial" else "diagonal"}
     options |= {"order": 2} if name == "autoregressive" else {}
     emission = {"binomial": true.emission, "student": "student-t"}.get(name, name)
     fit = lt.fit_hmm(y, 3, emission, inputs=x, **options)

@@ -209,6 +209,7 @@ def test_a_symbol_seen_only_in_a_held_out_fold_is_no_error():
         ),
         (lambda y: lt.fit_hmm(y, 3, transitions=np.eye(2)), "transitions has 2"),
         (lambda y: lt.fit_hmm(y, transitions="bakis"), "left-to-right"),
+        (lambda y: lt.fit_hmm(y, 2, THREE.emission, covariance="full"), "sets its own"),
         (lambda y: lt.fit_hmm(y, order=2), "goes with the emission 'autoregressive'"),
         (lambda y: lt.fit_hmm(y, emission="student"), "did you mean 'student-t'"),
         (lambda y: lt.fit_hmm(y, emission="regression"), "need"),

@@ -84,6 +84,8 @@ class Families:
             emission.take(np.zeros(1, np.int64)) if isinstance(emission, Emission) else None
         )
         if isinstance(emission, Emission):
+            if covariance not in ("auto", getattr(emission, "kind", None)):
+                raise ModelError(f"covariance is {covariance!r}, but {emission!r} sets its own")
             self.options = [(type(emission).__name__,)] * table.shape[1]
         else:
             self._find_options(table, emission)
