@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,13 @@ from latens.hmm.semi_markov import SemiMarkov
 from latens.speech import WordRecognizer
 from latens.tracker import Tracker
 
-Model = HMM | Emission | Transition | Tracker | Classifier | WordRecognizer
+Model = HMM | Emission | Transition | Tracker | Classifier | WordRecognizer | storage.Savable
 
 _FAMILIES = [own for own in vars(emissions).values() if isinstance(own, type)]
 _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifier, WordRecognizer)
+
+# These load only when a file names them, so that commands for HMMs start no slower.
+_MODULES: dict[str, str] = {}
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -98,6 +102,8 @@ def _decode(value: Any, known: Mapping[str, type]) -> Any:
 
         places = (np.array(fields["rows"]), np.array(fields["columns"]))
         return coo_array((np.array(fields["values"], float), places), shape=(fields["size"],) * 2)
+    if name not in known and name in _MODULES:
+        return getattr(import_module(_MODULES[name]), name)(**fields)
     if name not in known:
         raise ModelError(f"the class {name!r} is not built in; if it is yours, pass it to load")
     return known[name](**fields)

@@ -123,6 +123,12 @@ def non_negative(name: str, value: object) -> float:
     return float(value)
 
 
+def proportion(name: str, value: object) -> float:
+    if not (isinstance(value, float) and 0 < value < 1):
+        raise ModelError(f"{name} must be one number between 0 and 1, not {value!r}")
+    return value
+
+
 def labels(name: str, values: Iterable[Hashable], count: int) -> tuple[Any, ...]:
     """Distinct names, as plain Python values."""
     try:

@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Seed, log
 from latens.emissions import Categorical, Emission, Gamma, Gaussian, Product
-from latens.emissions.base import as_numbers
 from latens.errors import DataError, ImpossibleEvidenceError, LatensError, ModelError
 from latens.frames import Origin
 from latens.hmm.model import HMM
 from latens.learn import fit_hmm
 from latens.learn.families import per_column, symbols_of
 from latens.learn.fit import read_data
+from latens.numeric import as_numbers
 from latens.progress import Progress
 from latens.sequences import Sequences, as_sequences, is_missing, tidy_column
 

@@ -29,6 +29,10 @@ class ImpossibleEvidenceError(DataError):
         return error
 
 
+class DegeneracyWarning(UserWarning):
+    """Nearly all of a particle filter's weight fell on very few particles."""
+
+
 class ModelFileError(LatensError):
     """A model file is damaged, or is not one."""
 

@@ -1,13 +1,13 @@
 """pandas and polars objects to arrays, and results back to the same kind of frame."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from latens.arrays import Array, Ints
-from latens.errors import DataError
+from latens.errors import DataError, ModelError
 
 
 def is_frame(value: object) -> bool:
@@ -45,6 +45,18 @@ class Origin:
 
         plain = {str(n): v.tolist() if v.dtype == object else v for n, v in columns.items()}
         return polars.DataFrame({**self.keys, **plain}, strict=False)
+
+
+Backend = Literal["pandas", "polars"] | None
+
+
+def frame(origin: Origin, columns: dict[Any, Array], backend: Backend) -> Any:
+    if backend not in (None, "pandas", "polars"):
+        raise ModelError(f"backend must be 'pandas' or 'polars', not {backend!r}")
+    if backend not in (None, origin.backend):
+        keys = {name: np.asarray(values) for name, values in origin.keys.items()}
+        origin = replace(origin, backend=backend, index=None, keys=keys)
+    return origin.frame(columns)
 
 
 class Columns:

@@ -1,10 +1,10 @@
-"""The exponential and the logarithm of vectors."""
+"""Element-wise arithmetic that every family uses, such as the exponential and the logarithm."""
 
 import math
 from typing import Any, NamedTuple
 
 from latens.arrays import GROUP, Floats
-from latens.jit import generic, inlined, version
+from latens.jit import generic, inlined, kernel, version
 from latens.simd import (
     BIAS,
     TILE,
@@ -22,6 +22,9 @@ from latens.simd import (
     smaller,
     store,
 )
+
+LARGEST = 1e150
+"""The largest observation; its square is still finite."""
 
 _FLUSH = 664.0
 _LOG2_E = 1 / math.log(2)
@@ -112,3 +115,12 @@ def transform_all(function: Any, values: Floats, first: int, last: int) -> None:
         at += 2 * TILE
     for rest in range(at, last * width, GROUP):
         store(flat, 0, rest, transform(function, load(flat, 0, rest)))
+
+
+@kernel
+def any_too_large(y: Floats) -> bool:
+    found = False
+    flat = y.reshape(y.size)
+    for at in range(y.size):
+        found |= abs(flat[at]) > LARGEST
+    return found

@@ -1,7 +1,7 @@
 """Matplotlib figures for results. Knows arrays, and no model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,13 +60,17 @@ def _stack(axis: Any, x: Array, probs: Floats) -> None:
     axis.set(ylim=(0, 1), ylabel="probability")
 
 
+def time_axis(data: Sequences) -> Array:
+    return data.times if data.times is not None and len(data) == 1 else np.arange(data.n_steps)
+
+
 def states_over_time(
     data: Sequences, states: Ints, names: Sequence[object], probs: Floats | None = None
 ) -> Any:
     """Each column coloured by state, above the states' probabilities."""
     columns = (data.values[:, None] if data.values.ndim == 1 else data.values).T[:MOST_PANELS]
     figure, axes = _panels(len(columns) + (probs is not None))
-    x = data.times if data.times is not None and len(data) == 1 else np.arange(data.n_steps)
+    x = time_axis(data)
     for d, (axis, column) in enumerate(zip(axes, columns, strict=False)):
         heights, labels = as_heights(column)
         axis.plot(x, heights, color="0.8", linewidth=0.6)
@@ -82,25 +86,49 @@ def states_over_time(
     return figure
 
 
+class Band(NamedTuple):
+    name: str
+    low: Floats
+    mean: Floats
+    high: Floats
+    points: Floats | None = None
+
+
+def bands_over_time(
+    x: Array,
+    bands: Sequence[Band],
+    label: str = "",
+    modes: tuple[Floats, Sequence[object]] | None = None,
+) -> Any:
+    """A panel for each mean within its interval, above the probabilities of any modes."""
+    bands = bands[:MOST_PANELS]
+    figure, axes = _panels(len(bands) + (modes is not None))
+    for axis, band in zip(axes, bands, strict=False):
+        known = np.isfinite(band.low) & np.isfinite(band.high)
+        low, mean, high = np.where(known, [band.low, band.mean, band.high], np.nan)
+        axis.fill_between(x, low, high, color=state_colour(0), alpha=0.25, linewidth=0)
+        if band.points is not None:
+            axis.plot(x, band.points, ".", color="0.4", markersize=3)
+        axis.plot(x, mean, color=state_colour(0))
+        axis.set_ylabel(_text(band.name))
+    if modes is not None:
+        _stack(axes[-1], x, modes[0])
+        _legend(figure, modes[1])
+    axes[-1].set_xlabel(label)
+    return figure
+
+
 def forecast(
     probs: Floats,
     names: Sequence[object],
-    bands: tuple[Floats, Floats, Floats],
+    summaries: tuple[Floats, Floats, Floats],
     columns: Sequence[str],
 ) -> Any:
     """Each numeric column's mean within its interval, above the states' probabilities."""
-    low, mean, high = bands
+    low, mean, high = summaries
     numeric = np.flatnonzero(~np.isnan(mean[0]))[:MOST_PANELS]
-    figure, axes = _panels(len(numeric) + 1)
-    ahead = np.arange(1, len(probs) + 1)
-    for axis, d in zip(axes, numeric, strict=False):
-        axis.fill_between(ahead, low[:, d], high[:, d], color="0.85")
-        axis.plot(ahead, mean[:, d], ".-", color="0.2")
-        axis.set_ylabel(_text(columns[d]))
-    _stack(axes[-1], ahead, probs)
-    axes[-1].set_xlabel("steps ahead")
-    _legend(figure, names)
-    return figure
+    bands = [Band(columns[d], low[:, d], mean[:, d], high[:, d]) for d in numeric]
+    return bands_over_time(np.arange(1, len(probs) + 1), bands, "steps ahead", (probs, names))
 
 
 def learning(history: Floats, curves: Mapping[str, Mapping[int, float]], measure: str) -> Any:

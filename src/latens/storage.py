@@ -17,6 +17,13 @@ from latens.errors import ModelFileError
 FORMAT, VERSION = "latens", 1
 
 
+class Savable:
+    """A model whose constructor, given its `parameters()`, makes it again."""
+
+    def parameters(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 def write_files(contents: Mapping[Path, str]) -> None:
     """Write all the files beside their targets, and only then put them in place."""
     staged: dict[Path, Path] = {}

@@ -28,6 +28,25 @@ class Estimate(NamedTuple):
         return int(self.probs.argmax())
 
 
+class MomentEstimate(NamedTuple):
+    """What is known of a continuous state after a reading."""
+
+    step: int
+    """Counted from 0."""
+    mean: Floats
+    """(n,), given the readings so far."""
+    covariance: Floats
+    """(n, n)"""
+    surprise: float
+    """-log p(this reading | the earlier ones); 0 for a gap."""
+    log_likelihood: float
+    """That of all the readings so far."""
+    smoothed: tuple[Floats, Floats] | None
+    """The mean and covariance `lag` steps ago; None for the first `lag` steps."""
+    probs: Floats | None = None
+    """Those of a switching model's modes."""
+
+
 class Filter(Protocol):
     """What a model's `online(lag)` returns. A call that raises changes nothing."""
 

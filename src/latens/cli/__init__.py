@@ -11,10 +11,26 @@ from typer import Argument, Option
 
 import latens
 from latens.cli import words
+from latens.cli.options import (
+    Actions,
+    By,
+    Columns,
+    DateFormat,
+    Decimal,
+    Encoding,
+    File,
+    HeaderRow,
+    Inputs,
+    Missing,
+    ModelFile,
+    Out,
+    Separator,
+    Sheet,
+    Time,
+    dialect_of,
+    refuse,
+)
 from latens.errors import LatensError
-
-if TYPE_CHECKING:
-    from latens.tables.reading import Dialect
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,47 +40,8 @@ app = typer.Typer(
 )
 app.add_typer(words.app, name="words")
 
-_READING, _MODEL, _KNOWN = "Reading the file", "The model", "What is known"
+_MODEL, _KNOWN = "The model", "What is known"
 _STREAMING = "Streaming"
-
-File = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file, with a row for each step.")]
-ModelFile = Annotated[Path, Argument(help="A model.json from `latens fit` or `latens.save`.")]
-Columns = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Columns to observe.", show_default="found")
-]
-By = Annotated[
-    list[str] | None,
-    Option(
-        metavar="A,B", help="Columns that tell sequences apart; '' for none.", show_default="found"
-    ),
-]
-Time = Annotated[
-    list[str] | None,
-    Option(metavar="A,B", help="Columns that order the rows; '' for none.", show_default="found"),
-]
-Out = Annotated[Path | None, Option(help="CSV file to write.", show_default="standard output")]
-Actions = Annotated[
-    str | None,
-    Option(metavar="A,B", help="The coming actions, for a model that has any; they repeat."),
-]
-Inputs = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="A table of the coming covariates, for a model that has any."),
-]
-Encoding = Annotated[str, Option(help="Encoding of a text file.", rich_help_panel=_READING)]
-Separator = Annotated[
-    str | None, Option(help="Character between cells, or 'tab'.", rich_help_panel=_READING)
-]
-HeaderRow = Annotated[
-    int | None, Option(help="Row of the names, from 1; 0 for none.", rich_help_panel=_READING)
-]
-Sheet = Annotated[str | None, Option(help="Sheet of a workbook.", rich_help_panel=_READING)]
-Decimal = Annotated[str | None, Option(help="Decimal mark: . or ,", rich_help_panel=_READING)]
-DateFormat = Annotated[str | None, Option(help="Such as %d/%m/%Y.", rich_help_panel=_READING)]
-Missing = Annotated[
-    list[str] | None,
-    Option(help="A cell that means missing, such as -999; repeatable.", rich_help_panel=_READING),
-]
 
 
 class Mode(StrEnum):
@@ -77,14 +54,6 @@ class Mode(StrEnum):
 class Criterion(StrEnum):
     BIC = "bic"
     HELD_OUT = "held-out"
-
-
-def _refuse(context: typer.Context, names: str, reason: str) -> None:
-    """No option is ignored in silence."""
-    for name in names.split():
-        source = context.get_parameter_source(name)
-        if source is not None and source.name != "DEFAULT":
-            raise LatensError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _show_version(wanted: bool) -> None:
@@ -100,15 +69,6 @@ def _root(
     ] = False,
 ) -> None:
     """Find the hidden states behind a time series."""
-
-
-def _dialect(context: typer.Context) -> "Dialect":
-    from latens.tables.reading import Dialect
-
-    given = {name: context.params[name] for name in Dialect.__dataclass_fields__}
-    given["missing"] = tuple(given["missing"] or ())
-    given["separator"] = "\t" if given["separator"] in ("tab", r"\t") else given["separator"]
-    return Dialect(**given)
 
 
 @app.command()
@@ -199,13 +159,13 @@ def fit(
     """Learn the hidden states of a table, and write a model, the states and a report."""
     from latens.cli import fitting, inputs
 
-    source = inputs.Source(file, _dialect(context), columns, by, time)
+    source = inputs.Source(file, dialect_of(context), columns, by, time)
     if start is None:
-        _refuse(context, "freeze", "goes with --start")
+        refuse(context, "freeze", "goes with --start")
     else:
         searching = "states emission covariance components order regressors transitions "
         searching += "covariates action durations criterion max_states seed"
-        _refuse(context, searching, "cannot go with --start, which sets the model")
+        refuse(context, searching, "cannot go with --start, which sets the model")
     given = {**context.params, "start": start}
     choices = fitting.Choices(**{name: given[name] for name in fitting.Choices.__annotations__})
     fitting.run(source, choices, out or Path(f"{file.stem}-latens"))
@@ -262,19 +222,19 @@ def apply(
     """Decode, smooth, filter or forecast a table with a saved model."""
     if stream:
         batch = "steps paths out time actions inputs sheet date_format"
-        _refuse(context, batch + " mode" * (mode is not Mode.FILTER), "cannot go with --stream")
+        refuse(context, batch + " mode" * (mode is not Mode.FILTER), "cannot go with --stream")
     else:
-        _refuse(context, "lag state", "goes with --stream")
+        refuse(context, "lag state", "goes with --stream")
     if mode is not Mode.FORECAST:
-        _refuse(context, "steps actions inputs", "goes with --mode forecast")
+        refuse(context, "steps actions inputs", "goes with --mode forecast")
     if mode is not Mode.DECODE:
-        _refuse(context, "paths", "goes with --mode decode")
+        refuse(context, "paths", "goes with --mode decode")
     if file is None and not stream:
         raise LatensError("name a FILE to read, or give --stream to read standard input")
     from latens.cli import applying, streaming
     from latens.cli.inputs import STANDARD_INPUT, Source
 
-    source = Source(file or STANDARD_INPUT, _dialect(context), columns, by, time)
+    source = Source(file or STANDARD_INPUT, dialect_of(context), columns, by, time)
     if stream:
         streaming.run(model, source, lag, state)
     else:

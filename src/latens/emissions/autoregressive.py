@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Floats, Ints
 from latens.emissions import regression_kernels
-from latens.emissions.base import Bundle, Emission, Outlook, as_numbers
+from latens.emissions.base import Bundle, Emission, Outlook
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import Gaussian, Kind
 from latens.emissions.linear import check_intercepts
 from latens.emissions.regression import LinearNormal
 from latens.errors import DataError, ModelError
+from latens.numeric import as_numbers
 from latens.sequences import Sequences
 
 

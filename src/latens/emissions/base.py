@@ -10,9 +10,10 @@ from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.checks import Frozen
 from latens.covariates import Covariates
 from latens.emissions import kernels
-from latens.errors import DataError, ModelError, RowError
+from latens.errors import ModelError
+from latens.numeric import as_columns, as_numbers, reject
 from latens.parameters import NOTHING, Known, Parameter
-from latens.sequences import Sequences, as_sequences, is_missing
+from latens.sequences import Sequences, as_sequences
 
 Rows: TypeAlias = Any
 """Observations as a family encodes them: a read-only array, or a `Bundle`."""
@@ -228,29 +229,6 @@ def add_statistics(a: Statistics, b: Statistics) -> Statistics:
     return tuple(map(add_statistics, a, b)) if isinstance(a, tuple) else a + b
 
 
-def as_columns(values: Array, n_dims: int) -> Array:
-    if values.ndim == 2 and values.shape[1] == n_dims:
-        return values
-    if len(values) == 0 or (values.ndim == 1 and n_dims == 1):
-        return values.reshape(len(values), n_dims)
-    raise DataError(
-        f"y has shape {values.shape}, but the emission needs (steps, {n_dims}); "
-        "time is axis 0, and several sequences go in Sequences"
-    )
-
-
-def as_numbers(values: Array, n_dims: int) -> Floats:
-    """(T, D) float64, finite but for NaN where a value is missing."""
-    values = as_columns(values, n_dims)
-    if values.dtype.kind not in "fiub":
-        values = _objects_to_numbers(values)
-    numbers = read_only(np.ascontiguousarray(values, np.float64))
-    if values.dtype.kind == "f" and kernels.any_too_large(numbers):
-        too_large = abs(numbers) > kernels.LARGEST
-        reject(numbers, too_large, f"is infinite or beyond {kernels.LARGEST:g}; use NaN for a gap")
-    return numbers
-
-
 def as_counts(values: Array, n_dims: int, family: str, most: float = np.inf) -> Floats:
     counts = as_numbers(values, n_dims)
     if kernels.any_not_count(counts) or (most < np.inf and (counts > most).any()):
@@ -259,23 +237,3 @@ def as_counts(values: Array, n_dims: int, family: str, most: float = np.inf) -> 
         problem = "is not a count" if most == np.inf else "is not allowed"
         reject(counts, faulty, f"{problem}; a {family} emission needs {allowed}")
     return counts
-
-
-def reject(values: Array, faulty: Array, problem: str) -> None:
-    row, column = np.argwhere(faulty)[0].tolist()
-    raise RowError(f"{values[row, column]:g} {problem}", row, column)
-
-
-def _objects_to_numbers(values: Array) -> Floats:
-    if values.dtype.kind not in "OUT":
-        raise DataError(f"y must hold real numbers, not {values.dtype}")
-    try:
-        return values.astype(np.float64)
-    except (TypeError, ValueError):
-        numbers = np.empty(values.shape)
-    for (row, column), value in np.ndenumerate(values.astype(object)):
-        try:
-            numbers[row, column] = np.nan if is_missing(value) else float(value)
-        except (TypeError, ValueError):
-            raise RowError(f"{value!r} is not a number", row, column) from None
-    return numbers

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import count_kernels, kernels
-from latens.emissions.base import Emission, as_columns, by_state
+from latens.emissions.base import Emission, by_state
 from latens.emissions.proportions import updated_rows
 from latens.errors import RowError
+from latens.numeric import as_columns
 from latens.parameters import NOTHING, Known, Parameter
 from latens.sequences import is_missing
 

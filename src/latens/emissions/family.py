@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from latens.arrays import Array, Floats, Ints, padded
-from latens.emissions.base import Emission, Statistics, as_numbers
+from latens.emissions.base import Emission, Statistics
 from latens.errors import ModelError, RowError
+from latens.numeric import as_numbers
 from latens.parameters import NOTHING, Constraint, Known, Parameter, along_states, checked, obeys
 
 

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from latens.arrays import Array, Floats, Ints, log
-from latens.emissions.base import as_numbers, by_state, reject
+from latens.emissions.base import by_state
 from latens.emissions.columnwise import Exponential, ratio
 from latens.emissions.spread import Spread, measure_spread
+from latens.numeric import as_numbers, reject
 from latens.parameters import NOTHING, Constraint, Known
 
 _MOST_SHAPE = 1e10

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from latens import checks
 from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import gaussian_kernels, kernels
-from latens.emissions.base import Emission, as_numbers, by_state
+from latens.emissions.base import Emission, by_state
 from latens.emissions.columnwise import ratio
 from latens.emissions.spread import Spread, measure_spread
 from latens.errors import ModelError
+from latens.numeric import as_numbers
 from latens.parameters import NOTHING, Known, Parameter, along_states
 
 Kind = Literal["diagonal", "spherical", "full", "tied"]

@@ -24,7 +24,6 @@ from latens.simd import (
     total,
 )
 
-LARGEST = 1e150
 """Beyond this, squares overflow."""
 
 _STRIP_ROWS = 32
@@ -65,15 +64,6 @@ class Correlated(NamedTuple):
 Family: TypeAlias = Normal | Counts | Linear | Correlated
 _Four: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 _Rows: TypeAlias = tuple[int, int, int, int]
-
-
-@kernel
-def any_too_large(y: Floats) -> bool:
-    found = False
-    flat = y.reshape(y.size)
-    for at in range(y.size):
-        found |= abs(flat[at]) > LARGEST
-    return found
 
 
 @kernel

@@ -8,8 +8,9 @@ import numpy as np
 from latens import checks
 from latens.arrays import Array, Floats, Ints, padded
 from latens.covariates import Covariates
-from latens.emissions.base import Bundle, Emission, Outlook, Rows, Statistics, as_columns
+from latens.emissions.base import Bundle, Emission, Outlook, Rows, Statistics
 from latens.errors import ModelError, RowError
+from latens.numeric import as_columns
 from latens.parallel import scratch
 from latens.parameters import NOTHING, Known, Parameter, prefixed, unprefixed
 from latens.sequences import Sequences, stack_columns

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from latens.arrays import Array, Floats, Ints, pad_columns, padded, read_only
 from latens.covariates import Scales
 from latens.emissions import kernels, newton
-from latens.emissions.base import Bundle, Emission, as_numbers
+from latens.emissions.base import Bundle, Emission
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import NO_WEIGHTS, Gaussian, Kind, handle_gaps, product_sums
 from latens.emissions.line_noise import LineNoise
 from latens.emissions.linear import Linear, OnCovariates, line_features
 from latens.errors import DataError
+from latens.numeric import as_numbers
 from latens.parameters import NOTHING, Known, Parameter
 from latens.sequences import Sequences
 

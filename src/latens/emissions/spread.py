@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats
-from latens.emissions.kernels import LARGEST
 from latens.errors import DataError
+from latens.math_kernels import LARGEST
 
 _STRETCHES, _STRETCH_ROWS = 128, 8
 _MOST_SPIKES = 4

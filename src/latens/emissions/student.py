@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import latent_kernels
-from latens.emissions.base import Bundle, Emission, Statistics, as_numbers, by_state
+from latens.emissions.base import Bundle, Emission, Statistics, by_state
 from latens.emissions.columnwise import ratio
 from latens.emissions.gaussian import Gaussian, Kind
 from latens.emissions.spread import Spread
 from latens.errors import ModelError
+from latens.numeric import as_numbers
 from latens.parallel import scratch, small_rows
 from latens.parameters import NOTHING, Known, Parameter, along_states, checked
 

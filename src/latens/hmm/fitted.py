@@ -7,9 +7,8 @@ import numpy as np
 
 from latens import plotting
 from latens.arrays import Floats
-from latens.frames import Origin
+from latens.frames import Backend, Origin, frame
 from latens.hmm.intervals import Intervals, measure
-from latens.hmm.results import Backend, frame
 from latens.hmm.trellis import Job
 from latens.parameters import Known
 

@@ -1,22 +1,23 @@
 """The steps after the data."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latens import plotting
+from latens import checks, plotting
 from latens.arrays import Array, Floats, Ints
 from latens.emissions import Categorical, Emission
 from latens.emissions.base import Outlook
-from latens.errors import DataError, ModelError
-from latens.frames import Origin
+from latens.errors import ModelError
+from latens.frames import Backend, Origin, frame
+from latens.future import keys_ahead
 from latens.hmm.chain import Chain
 from latens.hmm.posterior import owners_of
-from latens.hmm.results import Backend, by_name, frame
+from latens.hmm.results import by_name
 from latens.parameters import wrapped
-from latens.sequences import Sequences, named_columns, tidy_column
+from latens.sequences import Sequences
 
 if TYPE_CHECKING:
     from latens.hmm.model import HMM
@@ -54,8 +55,7 @@ class Forecast:
 
         That of an angle lies within half a turn of its mean.
         """
-        if not (isinstance(q, float) and 0 < q < 1):
-            raise ModelError(f"q must be one number between 0 and 1, not {q!r}")
+        checks.proportion("q", q)
 
         def quantiles(emission: Emission, probs: Floats) -> Floats:
             columns = [emission.marginal(d) for d in range(emission.n_dims)]
@@ -72,13 +72,7 @@ class Forecast:
 
     def to_frame(self, backend: Backend = None) -> Any:
         """State probabilities, then each column's mean and 90% interval, or its symbols'."""
-        model, n_sequences = self.model, len(self.data)
-        n_steps = len(self.probs) // n_sequences
-        columns: dict[Hashable, Array] = {}
-        if n_sequences > 1:
-            names = np.fromiter(self.data.names or range(n_sequences), object)
-            columns["sequence"] = np.repeat(tidy_column(names), n_steps)
-        columns["ahead"] = np.tile(np.arange(1, n_steps + 1), n_sequences)
+        model, columns = self.model, keys_ahead(self.data, len(self.probs))
         columns |= {f"p_{state}": p for state, p in by_name(model, self.probs).items()}
         summaries = {"mean": self.means, "q05": self.quantile(0.05), "q95": self.quantile(0.95)}
         for d, name in enumerate(model.column_names):
@@ -121,17 +115,6 @@ def project(
         return emissions
 
     return Forecast(probs.reshape(-1, model.n_states), model, data, ahead)
-
-
-def split_off_future(data: Sequences, inputs: Any, steps: int) -> tuple[Any, Any]:
-    columns = named_columns(inputs) if inputs is not None and len(data) == 1 else {}
-    if {len(values) for values in columns.values()} != {data.n_steps + steps}:
-        raise DataError(
-            f"a forecast needs the {steps} coming actions or covariates: pass future_inputs, or "
-            f"{data.n_steps + steps} rows of inputs"
-        )
-    past = {name: values[: data.n_steps] for name, values in columns.items()}
-    return past, {name: values[data.n_steps :] for name, values in columns.items()}
 
 
 def _means(emission: Emission, probs: Floats) -> Floats:

@@ -10,9 +10,8 @@ from latens import plotting
 from latens.arrays import Array, Floats
 from latens.coordinates import Coordinates
 from latens.errors import ModelError
-from latens.frames import Origin
+from latens.frames import Backend, Origin, frame
 from latens.hmm.passes import run
-from latens.hmm.results import Backend, frame
 from latens.hmm.tasks import Score
 from latens.hmm.trellis import Job
 from latens.parameters import Constraint, Known

@@ -13,10 +13,11 @@ from latens.covariates import Covariates
 from latens.emissions import Emission
 from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
 from latens.frames import is_frame
+from latens.future import split_off_future
 from latens.hmm import em, posterior, tasks
 from latens.hmm.chain import Chain
 from latens.hmm.fitted import Fit
-from latens.hmm.forecast import Forecast, project, split_off_future
+from latens.hmm.forecast import Forecast, project
 from latens.hmm.online import OnlineHMM
 from latens.hmm.passes import Outcome, Totals, run
 from latens.hmm.results import Path, Posterior, Sample

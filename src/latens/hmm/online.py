@@ -7,12 +7,13 @@ import numpy as np
 
 from latens import checks
 from latens.arrays import Array, Floats, log, padded
-from latens.errors import DataError, ImpossibleEvidenceError, ModelError, RowError
+from latens.errors import ImpossibleEvidenceError, ModelError, RowError
 from latens.hmm.kernels import stepping
 from latens.hmm.kernels.stepping import FILTERED, PREDICTED
 from latens.hmm.posterior import owners_of
 from latens.hmm.steps import check_readers
-from latens.sequences import Sequences, as_array, is_missing
+from latens.readings import as_reading, as_row, inputs_in, listed, restated, single
+from latens.sequences import Sequences, is_missing
 from latens.tracker import Estimate
 
 if TYPE_CHECKING:
@@ -44,12 +45,8 @@ class OnlineHMM:
         self.n_steps = 0
 
     def split(self, reading: Any, given: Any) -> tuple[Any, Any]:
-        """A row with named columns may hold the inputs too."""
         if given is None and hasattr(reading, "keys") and self._model.reads_inputs:
-            observed = self._model.column_names
-            return reading, {
-                name: reading[name] for name in list(reading.keys()) if name not in observed
-            }
+            return reading, inputs_in(reading, self._model.column_names)
         return reading, given
 
     def advance(self, given: Any) -> None:
@@ -79,10 +76,10 @@ class OnlineHMM:
     def _read_inputs(self, given: Any) -> dict[Any, Array]:
         model = self._model
         if hasattr(given, "keys"):
-            inputs = {name: _row(given[name]) for name in list(given.keys())}
+            inputs = {name: as_row(given[name]) for name in list(given.keys())}
         else:
             is_action = model.actions is not None and isinstance(given, tuple)
-            inputs = {None: _single(given) if is_action else _row(given)}
+            inputs = {None: single(given) if is_action else as_row(given)}
         steps = self._steps(self._rows[:1], inputs, self._offsets)
         check_readers(steps, model.actions is not None, model._covariates)
         return inputs
@@ -93,48 +90,24 @@ class OnlineHMM:
         try:
             chain, actions = self._chain.over(self._chain.read(steps, self._model.action, False))
         except RowError as error:
-            raise self._restated(error, self.n_steps) from None
+            raise restated(error, self.n_steps, self._model.column_names) from None
         if not self._chain.covariates:
             return int(actions[0])
         self._table[2][slot] = chain.moves[0]
         return slot
 
-    def _restated(self, error: RowError, step: int) -> DataError:
-        names = self._model.column_names
-        column = (
-            "" if error.column is None or len(names) == 1 else f", column {names[error.column]!r}"
-        )
-        restated = DataError(f"step {step}{column}: {error.problem}")
-        restated.row = step
-        return restated
-
-    def _as_row(self, reading: Any) -> Array:
-        n_dims = self._emission.n_dims
-        if hasattr(reading, "keys"):
-            names = self._model.columns
-            if absent := [name for name in names or () if name not in reading]:
-                raise DataError(f"the reading lacks the columns {absent}; use None for a gap")
-            if names is None and self._model.reads_inputs:
-                names = self._model.column_names
-            reading = [reading[name] for name in names or list(reading.keys())]
-        if reading is None:
-            return np.full((1, n_dims), np.nan)
-        is_symbol = n_dims == 1 and isinstance(reading, tuple) and len(reading) != 1
-        row = _single(reading) if is_symbol else _row(reading)
-        if row.shape != (1, n_dims):
-            raise DataError(f"a reading is one step of {n_dims} values, not {row.size}")
-        return row
-
     def observe(self, reading: Any) -> tuple[Floats, float]:
         """The states' probabilities, and the reading's log-probability."""
-        values, inputs, step = self._as_row(reading), self._inputs, self.n_steps - 1
+        model, inputs, step = self._model, self._inputs, self.n_steps - 1
+        names = model.column_names if model.reads_inputs else model.columns
+        values = as_reading(reading, self._emission.n_dims, names)
         if n_earlier := len(self._rows) - 1:
             values = np.vstack([self._rows[:-1], values])
             inputs = {name: own.repeat(len(values), 0) for name, own in inputs.items()}
         try:
             rows = self._emission.read(self._steps(values, inputs, self._offsets))
         except RowError as error:
-            raise self._restated(error, step) from None
+            raise restated(error, step, self._model.column_names) from None
         self._emission.write_log_density(rows[n_earlier:] if n_earlier else rows, self._evidence)
         probs, belief = (
             np.zeros(self._model.n_states),
@@ -170,8 +143,8 @@ class OnlineHMM:
             "log_beliefs": np.ma.masked_invalid(self._memory).tolist(),
             "actions": self._actions,
             "moves": self._table[2] if self._chain.covariates else None,
-            "rows": _listed(self._rows),
-            "inputs": {name: _listed(values) for name, values in self._inputs.items()},
+            "rows": listed(self._rows),
+            "inputs": {name: listed(values) for name, values in self._inputs.items()},
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -194,27 +167,8 @@ class OnlineHMM:
         checks.require(
             "actions", self._actions, np.isin(self._actions, range(n_actions)), "unknown"
         )
-        rows = np.vstack([_row(list(own)) for own in state["rows"]]).astype(object)
+        rows = np.vstack([as_row(list(own)) for own in state["rows"]]).astype(object)
         if rows.shape != self._rows.shape:
             raise ModelError(f"rows has shape {rows.shape}, but must have {self._rows.shape}")
         self._rows = rows
-        self._inputs = {name: _row(list(own[0])) for name, own in dict(state["inputs"]).items()}
-
-
-def _single(value: Any) -> Array:
-    row = np.empty((1, 1), object)
-    row[0, 0] = value
-    return row
-
-
-def _row(values: Any) -> Array:
-    if isinstance(values, float | int | np.number):
-        return np.array(values, ndmin=2)
-    if isinstance(values, str) or not np.iterable(values):
-        return _single(values.item() if isinstance(values, np.ndarray) else values)
-    row = as_array("a reading", values)
-    return row if row.ndim == 2 and len(row) == 1 else row.reshape(1, -1)
-
-
-def _listed(values: Array) -> list[list[Any]]:
-    return [[None if is_missing(value) else value for value in row] for row in values.tolist()]
+        self._inputs = {name: as_row(list(own[0])) for name, own in dict(state["inputs"]).items()}

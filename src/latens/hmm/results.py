@@ -1,29 +1,17 @@
 """What an HMM's verbs return."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from latens import plotting
 from latens.arrays import Array, Floats, Ints
-from latens.errors import ModelError
-from latens.frames import Origin
+from latens.frames import Backend, Origin, frame
 from latens.sequences import Sequences, tidy_column
 
 if TYPE_CHECKING:
     from latens.hmm.model import HMM
-
-Backend = Literal["pandas", "polars"] | None
-
-
-def frame(origin: Origin, columns: dict[Any, Array], backend: Backend) -> Any:
-    if backend not in (None, "pandas", "polars"):
-        raise ModelError(f"backend must be 'pandas' or 'polars', not {backend!r}")
-    if backend not in (None, origin.backend):
-        keys = {name: np.asarray(values) for name, values in origin.keys.items()}
-        origin = replace(origin, backend=backend, index=None, keys=keys)
-    return origin.frame(columns)
 
 
 def by_name(model: "HMM", probs: Floats) -> dict[Any, Array]:

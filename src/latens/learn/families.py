@@ -12,7 +12,7 @@ import numpy as np
 from latens import checks
 from latens.arrays import Array, Floats, Ints
 from latens.emissions import Categorical, Emission, Product
-from latens.emissions.base import Rows, as_numbers, select_rows
+from latens.emissions.base import Rows, select_rows
 from latens.emissions.gaussian import Kind
 from latens.errors import DataError, ModelError, RowError
 from latens.learn.templates import (
@@ -25,6 +25,7 @@ from latens.learn.templates import (
     family_name,
     template,
 )
+from latens.numeric import as_numbers
 from latens.sequences import Sequences, is_missing
 
 COVARIANCES = ("diagonal", "full", "tied", "spherical")

@@ -2,17 +2,15 @@
 
 from functools import partial
 
-import jinja2
 import numpy as np
 
-import latens
 from latens.arrays import Floats, Ints
 from latens.emissions import Emission, Gaussian
 from latens.hmm.fitted import Fit, best_of_each_size
 from latens.hmm.model import HMM
 from latens.hmm.posterior import normal_scores
-from latens.plotting import state_colour
 from latens.report import chart, panels, summary
+from latens.report.templates import fill
 from latens.sequences import Sequences, visits
 from latens.tables.cells import counted
 from latens.tables.roles import Series
@@ -60,16 +58,8 @@ def render_report(
         ]
         return [*charts, panels.durations(lengths[states[firsts] == state], shares, state)]
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("latens.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(colour=state_colour, box=f"0 0 {chart.WIDTH} {chart.HEIGHT}")
-    return environment.get_template("report.html").render(
-        version=latens.__version__,
+    return fill(
+        "report.html",
         file_name=file_name,
         headline=counted(model.n_states, "hidden state"),
         facts=[*summary.describe_columns(file_name, series), *summary.describe_fit(fit)],
