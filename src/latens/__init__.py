@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from latens import speech
+    from latens import robot, speech
     from latens.catalog import load, save
     from latens.classify import Classifier, fit_classifier
     from latens.emissions import (
@@ -82,6 +82,7 @@ __all__ = [
     "fit_classifier",
     "fit_hmm",
     "load",
+    "robot",
     "save",
     "speech",
 ]
@@ -105,8 +106,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "speech":
-            return import_module("latens.speech")
+        if name in ("robot", "speech"):
+            return import_module(f"latens.{name}")
         for module, names in _MODULES.items():
             if name in names.split():
                 globals()[name] = getattr(import_module(f"latens.{module}"), name)
