@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     )
     from latens.errors import (
         DataError,
+        DegeneracyWarning,
         ImpossibleEvidenceError,
         LatensError,
         ModelError,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from latens.hmm.model import HMM
     from latens.hmm.semi_markov import SemiMarkov
     from latens.learn import cross_validate, fit_hmm
+    from latens.particle import ParticleFilter, ParticleModel, resample
     from latens.sequences import Sequences
     from latens.tracker import Tracker
 
@@ -56,6 +58,7 @@ __all__ = [
     "Categorical",
     "Classifier",
     "DataError",
+    "DegeneracyWarning",
     "Emission",
     "Family",
     "Gamma",
@@ -69,6 +72,8 @@ __all__ = [
     "ModelFileError",
     "Multinomial",
     "NegativeBinomial",
+    "ParticleFilter",
+    "ParticleModel",
     "Poisson",
     "PoissonRegression",
     "Product",
@@ -82,6 +87,7 @@ __all__ = [
     "fit_classifier",
     "fit_hmm",
     "load",
+    "resample",
     "robot",
     "save",
     "speech",
@@ -93,11 +99,13 @@ _MODULES = {
     "emissions": "Autoregressive Bernoulli BernoulliRegression Binomial Categorical Emission "
     "Family Gamma Gaussian GaussianMixture GaussianRegression Multinomial NegativeBinomial "
     "Poisson PoissonRegression Product StudentT VonMises check_family",
-    "errors": "DataError ImpossibleEvidenceError LatensError ModelError ModelFileError",
+    "errors": "DataError DegeneracyWarning ImpossibleEvidenceError LatensError ModelError "
+    "ModelFileError",
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",
     "learn": "cross_validate fit_hmm",
+    "particle": "ParticleFilter ParticleModel resample",
     "sequences": "Sequences",
     "tracker": "Tracker",
 }

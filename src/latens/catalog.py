@@ -25,7 +25,9 @@ _FAMILIES = [own for own in vars(emissions).values() if isinstance(own, type)]
 _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifier, WordRecognizer)
 
 # These load only when a file names them, so that commands for HMMs start no slower.
-_MODULES: dict[str, str] = {}
+_MODULES: dict[str, str] = {
+    "ParticleFilter": "latens.particle",
+}
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -63,7 +65,8 @@ def load_with_notes(path: Path, classes: Iterable[type] = ()) -> tuple[Any, dict
 
 
 def _encode(value: Any) -> Any:
-    if isinstance(value, Model):
+    # A user's model for a particle filter has no base class.
+    if isinstance(value, Model) or callable(getattr(value, "parameters", None)):
         arguments = {name: _encode(item) for name, item in value.parameters().items()}
         return {"class": type(value).__name__, **arguments}
     if isinstance(value, np.ndarray | np.generic):
