@@ -314,3 +314,33 @@ def _emit_exponent(e: _Emitter, x: Any) -> Any:
 def exponent(x: Vector) -> Vector:
     """floor(log2 x) for normal x > 0, and -1023 for zero."""
     return np.where(x > 0, np.frexp(x)[1] - 1.0, -BIAS)
+
+
+@_compiles_to(
+    lambda e, test, a, b: e.select(e.fcmp_ordered(">", test, e.spread(_DOUBLE(0))), a, e.spread(b))
+)
+def where_positive(test: Vector, a: Vector, b: Vector | float) -> Vector:
+    return np.where(test > 0, a, b)
+
+
+_EXPONENT_BITS = 11
+FIXED_ZERO = 2.0**_EXPONENT_BITS
+"""From here to twice this, a double's low bits can hold another's exponent and 41 of its digits."""
+
+
+@_compiles_to(lambda e, y: e.floats(e.shl(e.bits(y), e.constant(_INT64, _EXPONENT_BITS))))
+def from_fixed(y: Vector) -> Vector:
+    """For y = `FIXED_ZERO` + 1023 + n + f, n whole and 0 <= f < 1: (1 + f) 2^n. 0 at the bottom."""
+    return (y.view(np.int64) << _EXPONENT_BITS).view(np.float64)
+
+
+def _emit_to_fixed(e: _Emitter, x: Any) -> Any:
+    digits = e.lshr(e.bits(x), e.constant(_INT64, _EXPONENT_BITS))
+    return e.floats(e.or_(digits, e.bits(e.constant(_DOUBLE, FIXED_ZERO))))
+
+
+@_compiles_to(_emit_to_fixed)
+def to_fixed(x: Vector) -> Vector:
+    """The inverse of `from_fixed`, for x >= 0."""
+    digits = x.view(np.int64) >> _EXPONENT_BITS
+    return np.asarray(digits | np.float64(FIXED_ZERO).view(np.int64)).view(np.float64)
