@@ -26,11 +26,9 @@ _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifie
 
 # These load only when a file names them, so that commands for HMMs start no slower.
 _MODULES: dict[str, str] = {
-_MODULES: dict[str, str] = {
     "GridMap": "latens.robot",
     "GridRobot": "latens.robot",
     "ParticleFilter": "latens.particle",
-}
 }
 
 
