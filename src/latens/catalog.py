@@ -28,6 +28,7 @@ _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifie
 _MODULES: dict[str, str] = {
     "GridMap": "latens.robot",
     "GridRobot": "latens.robot",
+    "MonteCarloLocalizer": "latens.robot.monte_carlo",
     "ParticleFilter": "latens.particle",
 }
 

@@ -20,9 +20,13 @@ _PARTIAL_ROWS = (
 )
 
 
-def method(model: Any, name: str, signature: str, purpose: str) -> Any:
+def optional(model: Any, name: str) -> Any:
     found = getattr(model, name, None)
-    if not callable(found):
+    return found if callable(found) else None
+
+
+def method(model: Any, name: str, signature: str, purpose: str) -> Any:
+    if (found := optional(model, name)) is None:
         kind = model.__name__ if isinstance(model, type) else type(model).__name__
         raise ModelError(f"{purpose} needs the method {name}({signature}), which {kind} lacks")
     return found
@@ -34,6 +38,7 @@ class Calls:
     def __init__(self, model: Any) -> None:
         self.model, self.where = model, ""
         self.takes_partial_rows = bool(getattr(model, "partial_rows", False))
+        self._quantities = optional(model, "quantities")
         self._tried_patterns: set[bytes] = set()
 
     def place(self, t: int) -> str:
@@ -74,7 +79,7 @@ class Calls:
 
     def proposed(self, name: str, t: int, result: Any, n: int, like: Any) -> tuple[Array, Floats]:
         if not (isinstance(result, tuple) and len(result) == 2):
-            self.fail(name, t, f"a {type(result).__name__}, not the pair (particles, log_ratio)")
+            self.fail(name, t, f"a {type(result).__name__}, not a pair of particles and logarithms")
         x, ratios = self.draws(name, t, result[0], n, like), self.densities(name, t, result[1], n)
         self.check_values(name, t, ratios)
         return x, ratios
@@ -114,8 +119,8 @@ class Calls:
 
     def reported(self, x: Array, t: int) -> Floats:
         """What results describe, (n, k)."""
-        if hasattr(self.model, "report"):
-            x = self.draws("report", t, self.model.report(read_only(x)), len(x))
+        if self._quantities is not None:
+            x = self.draws("quantities", t, self._quantities(read_only(x)), len(x))
         return as_rows(x)
 
     def observations(self, x: Array, t: int, random: np.random.Generator) -> Array:

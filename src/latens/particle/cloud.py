@@ -8,7 +8,7 @@ import numpy as np
 
 from latens.arrays import Array, Floats, Ints
 from latens.particle import kernels
-from latens.particle.calls import Calls
+from latens.particle.calls import Calls, optional
 from latens.particle.kernels import LOGS, WEIGHTS
 from latens.particle.resampling import Scheme
 from latens.particle.steps import Step
@@ -39,7 +39,8 @@ class Cloud:
     ) -> None:
         self.calls, self.n, self.random, self.t = calls, n, random, -1
         self._scheme, self._least_ess = scheme, least_ess
-        self._propose = getattr(calls.model, "propose", None)
+        self._propose = optional(calls.model, "propose")
+        self._update = optional(calls.model, "update_particles")
         self._ratios: Floats | None = None
         self.table, self.mass, self.ess, self.offset = (
             even_table(n),
@@ -70,7 +71,7 @@ class Cloud:
         model, y = calls.model, step.y
         is_guided = y is not None and (calls.takes_partial_rows or not step.is_partial)
         self.parents = None
-        if t == 0 and is_guided and hasattr(model, "propose_initial"):
+        if t == 0 and is_guided and optional(model, "propose_initial"):
             drawn = model.propose_initial(n, y, random)
             x, self._ratios = calls.proposed("propose_initial", t, drawn, n, None)
             self.x = x.copy("K")
@@ -101,7 +102,11 @@ class Cloud:
         """Weigh by a reading, and return its log-probability. -inf leaves the cloud unusable."""
         if step.y is None:
             return 0.0
-        gains = self.calls.log_observation(step.y, step.is_partial, self.x, self.t)
+        if self._update is None:
+            gains = self.calls.log_observation(step.y, step.is_partial, self.x, self.t)
+        else:
+            updated = self._update(step.y, self.x, self.t, self.random)
+            self.x, gains = self.calls.proposed("update_particles", self.t, updated, self.n, self.x)
         if self._ratios is not None:
             self.calls.check_values("log_observation", self.t, gains)
             gains, self._ratios = gains + self._ratios, None

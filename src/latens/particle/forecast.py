@@ -7,7 +7,7 @@ import numpy as np
 
 from latens.moments import numbered
 from latens.particle import results
-from latens.particle.calls import as_rows, columns_of, names_of
+from latens.particle.calls import as_rows, columns_of, names_of, optional
 from latens.particle.run import Run
 from latens.particle.steps import Step
 from latens.particle.summary import Summary
@@ -57,7 +57,7 @@ def _project(
                 x = calls.reported(cloud.x, cloud.t)
                 states = states or run.blank(n_rows, x.shape[1], levels)
                 states.add(row, x, cloud.table, cloud.mass)
-                if hasattr(calls.model, "sample_observation"):
+                if optional(calls.model, "sample_observation"):
                     y = as_rows(calls.observations(cloud.x, cloud.t, run.random))
                     readings = readings or Summary(n_rows, y.shape[1], (), levels)
                     readings.add(row, y, cloud.table, cloud.mass)

@@ -14,7 +14,7 @@ from latens.errors import DataError, ModelError
 from latens.future import split_off_future
 from latens.moments import Sample, numbered
 from latens.particle import smoothing
-from latens.particle.calls import Calls, as_rows, columns_of, method, names_of
+from latens.particle.calls import Calls, as_rows, columns_of, method, names_of, optional
 from latens.particle.cloud import Cloud
 from latens.particle.forecast import forecast
 from latens.particle.generator import draw_seed, seeded
@@ -54,7 +54,7 @@ class ParticleFilter(checks.Frozen, storage.Savable):
     array([0.5, 0.5, 2.5])
     """
 
-    model: ParticleModel
+    model: Any
     n_particles: int
     rng: Seed
     resampling: str | None
@@ -70,7 +70,8 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         ess_threshold: float = 0.5,
     ) -> None:
         for name, signature in _REQUIRED.items():
-            method(model, name, signature, "a particle filter")
+            if name != "log_observation" or not optional(model, "update_particles"):
+                method(model, name, signature, "a particle filter")
         n_particles = checks.whole_number("n_particles", n_particles, 1)
         checks.check_size("these particles", 8 * n_particles)
         checks.one_of("resampling", resampling, (*SCHEMES, None))
@@ -103,7 +104,9 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         summary = run.summary(levels)
         run.warn()
         names = names_of(self.model, summary.packed.shape[2])
-        return Posterior(summary, lambda more: run.afresh().summary(more), names, run.data, run)
+        return Posterior(
+            summary, lambda more: run.afresh().summary(more), names, run.data, run.trace()
+        )
 
     def smooth(self, y: Any, inputs: Any = None, *, n_paths: int | None = None) -> Smoothed:
         """The state at each step, given all of y, from `n_paths` paths; by default `n_particles`.
@@ -115,7 +118,7 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         summary = smoothing.describe(run, paths, ())
         names = names_of(self.model, summary.packed.shape[2])
         result = Smoothed(
-            summary, lambda more: smoothing.describe(run, paths, more), names, run.data, run
+            summary, lambda more: smoothing.describe(run, paths, more), names, run.data, run.trace()
         )
         result.paths = paths.swapaxes(0, 1)
         return result
@@ -171,10 +174,13 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         )
 
     def parameters(self) -> dict[str, Any]:
-        """The constructor's arguments. A `Generator` becomes the seed of its next run."""
+        """The constructor's arguments."""
         method(self.model, "parameters", "", "saving")
-        rng = None if self.rng is None else _seed_from(copy.deepcopy(self.rng))
-        return {**vars(self), "rng": rng}
+        return {**vars(self), "rng": self.saved_rng()}
+
+    def saved_rng(self) -> int | None:
+        """A `Generator` is saved as the seed of its next run."""
+        return None if self.rng is None else _seed_from(copy.deepcopy(self.rng))
 
     def __repr__(self) -> str:
         return f"ParticleFilter({type(self.model).__name__}, {self.n_particles} particles)"

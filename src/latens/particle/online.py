@@ -92,13 +92,13 @@ class OnlineParticles:
     def observe(self, reading: Any) -> tuple[tuple[Floats, Floats], float]:
         old, t = self._now.cloud, self.n_steps - 1
         step = reading if isinstance(reading, Step) else self.read(reading, None, t)
-        cloud = old.copy()
+        cloud, self._bits.state = old.copy(), self._now.random
         if (log_probability := cloud.observe(step)) == -math.inf:
             raise impossible(f"step {t}", t, 0, t)
         belief = self._moments(self._calls.reported(cloud.x, t), cloud)
         if self.warns and cloud.ess < too_few(cloud.n) <= min(old.ess, self._before.cloud.ess):
             warn_degenerate(f"step {t}", cloud.ess, cloud.n, "", 4)
-        self._now = self._now._replace(cloud=cloud)
+        self._now = self._now._replace(cloud=cloud, random=self._bits.state)
         self._width = self._width if step.y is None else np.size(step.y)
         return belief, log_probability
 

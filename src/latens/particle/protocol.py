@@ -23,7 +23,9 @@ class ParticleModel(Protocol):
     - `propose(x, y, t, input, rng)`: `(x_next, log_ratio)`, drawn from any q that may look at
       `y`, with log p(x_next | x) - log q(x_next | x, y). It stands in for `sample_next`.
     - `propose_initial(n, y, rng)`: the same for `sample_initial`.
-    - `report(x)`: (n,) or (n, k), the quantities that results describe in place of the state.
+    - `update_particles(y, x, t, rng)`: `(x, log_weight)`, for particles that carry something
+      which a reading changes, such as a Kalman filter each. It stands in for `log_observation`.
+    - `quantities(x)`: (n,) or (n, k), which results then describe in place of the state.
     - `parameters()`: the constructor's arguments, for `save`.
 
     So are these attributes:

@@ -1,7 +1,7 @@
 """Results whose quantiles come from the particles, and not from a normal approximation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from latens.sequences import Sequences
 
 USUAL_LEVELS = (0.05, 0.5, 0.95)
 _STANDARD_ERRORS = 8
+
+
+class Trace(NamedTuple):
+    log_likelihood: float
+    ess: Floats
+    resampled: Array
 
 
 class Quantiles:
@@ -66,7 +72,7 @@ class Posterior(FromParticles, moments.Posterior):
         again: Callable[[Sequence[float]], Summary],
         names: Sequence[str],
         data: Sequences,
-        trace: Any,
+        trace: Trace,
     ) -> None:
         super().__init__(summary.means, summary.covariances, names, data, trace.log_likelihood)
         self.ess, self.resampled = trace.ess, trace.resampled

@@ -11,6 +11,7 @@ from latens.errors import DegeneracyWarning, ImpossibleEvidenceError
 from latens.particle.calls import Calls, angles_of
 from latens.particle.cloud import Cloud, too_few
 from latens.particle.generator import seeded
+from latens.particle.results import Trace
 from latens.particle.steps import GAP, Steps
 from latens.particle.summary import Summary
 from latens.progress import Progress
@@ -42,6 +43,9 @@ class Run:
     @property
     def log_likelihood(self) -> float:
         return float(self.scores.sum())
+
+    def trace(self, rows: Any = slice(None)) -> Trace:
+        return Trace(self.log_likelihood, self.ess[rows], self.resampled[rows])
 
     def afresh(self) -> "Run":
         """The same run, not yet begun."""
@@ -90,7 +94,9 @@ class Run:
             x = reported(cloud.x, cloud.t)
             summary = summary or self.blank(self.data.n_steps, x.shape[1], levels)
             if x.shape[1] != summary.packed.shape[2]:
-                self.calls.fail("report or sample_initial", cloud.t, "another width than before")
+                self.calls.fail(
+                    "quantities or sample_initial", cloud.t, "another width than before"
+                )
             summary.add(row, x, cloud.table, cloud.mass)
             if watch is not None:
                 watch(row, cloud)

@@ -1,11 +1,13 @@
 """Means, covariances and quantiles of weighted particles, some of whose coordinates are angles."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
 from latens import checks
-from latens.arrays import Floats
+from latens.arrays import Floats, Ints
 from latens.parameters import wrapped
 from latens.particle import kernels
 
@@ -28,6 +30,12 @@ class Summary:
     @property
     def covariances(self) -> Floats:
         return self.packed[:, 1:].copy()
+
+    def take(self, rows: Ints) -> Self:
+        part = copy.copy(self)
+        part.packed = self.packed[rows]
+        part.quantiles = {level: found[rows] for level, found in self.quantiles.items()}
+        return part
 
     def add(self, row: int, x: Floats, table: Floats, mass: float) -> None:
         """Angles are unwrapped about their circular mean, so that intervals stay in one piece."""

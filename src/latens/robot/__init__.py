@@ -2,5 +2,6 @@
 
 from latens.robot.grid import GridRobot
 from latens.robot.maps import GridMap
+from latens.robot.monte_carlo import MonteCarloLocalizer
 
-__all__ = ["GridMap", "GridRobot"]
+__all__ = ["GridMap", "GridRobot", "MonteCarloLocalizer"]
