@@ -116,7 +116,6 @@ class Log(Steps):
         wanted = logged
         if times is not None:
             wanted = numbers("times", "the time", np.ravel(times))
-            )
             wanted = wanted + (seen[-1:].sum() if ahead else 0.0)
         self._times = np.unique(np.r_[logged[:1], seen, wanted])
         self._firsts = np.r_[seen.searchsorted(self._times), len(seen)].tolist()
