@@ -42,6 +42,15 @@ if TYPE_CHECKING:
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
     from latens.hmm.semi_markov import SemiMarkov
+    from latens.kalman.linear import LinearGaussian
+    from latens.kalman.nonlinear import NonlinearGaussian
+    from latens.kalman.ready import (
+        constant_acceleration,
+        constant_velocity,
+        local_level,
+        local_trend,
+    )
+    from latens.kalman.switching import SwitchingGaussian
     from latens.learn import cross_validate, fit_hmm
     from latens.particle import ParticleFilter, ParticleModel, resample
     from latens.sequences import Sequences
@@ -67,11 +76,13 @@ __all__ = [
     "GaussianRegression",
     "ImpossibleEvidenceError",
     "LatensError",
+    "LinearGaussian",
     "LogisticTransition",
     "ModelError",
     "ModelFileError",
     "Multinomial",
     "NegativeBinomial",
+    "NonlinearGaussian",
     "ParticleFilter",
     "ParticleModel",
     "Poisson",
@@ -80,13 +91,18 @@ __all__ = [
     "SemiMarkov",
     "Sequences",
     "StudentT",
+    "SwitchingGaussian",
     "Tracker",
     "VonMises",
     "check_family",
+    "constant_acceleration",
+    "constant_velocity",
     "cross_validate",
     "fit_classifier",
     "fit_hmm",
     "load",
+    "local_level",
+    "local_trend",
     "resample",
     "robot",
     "save",
@@ -104,6 +120,10 @@ _MODULES = {
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",
+    "kalman.linear": "LinearGaussian",
+    "kalman.nonlinear": "NonlinearGaussian",
+    "kalman.ready": "constant_acceleration constant_velocity local_level local_trend",
+    "kalman.switching": "SwitchingGaussian",
     "learn": "cross_validate fit_hmm",
     "particle": "ParticleFilter ParticleModel resample",
     "sequences": "Sequences",

@@ -28,8 +28,11 @@ _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifie
 _MODULES: dict[str, str] = {
     "GridMap": "latens.robot",
     "GridRobot": "latens.robot",
+    "LinearGaussian": "latens",
     "MonteCarloLocalizer": "latens.robot.monte_carlo",
+    "NonlinearGaussian": "latens",
     "ParticleFilter": "latens.particle",
+    "SwitchingGaussian": "latens",
 }
 
 
@@ -38,8 +41,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     storage.write_files({Path(path): to_text(model)})
 
 
-def load(path: str | os.PathLike[str], classes: Iterable[type] = ()) -> Any:
-    """Read a model. `classes` are any of your own that it is made of."""
+def load(path: str | os.PathLike[str], classes: Iterable[Any] = ()) -> Any:
+    """Read a model. `classes` are any classes or functions of your own that it is made of."""
     return load_with_notes(Path(path), classes)[0]
 
 
@@ -52,7 +55,7 @@ def to_text(model: Model, attached: Any = None, **notes: Any) -> str:
     return storage.to_json({"model": _encode(model), **notes})
 
 
-def load_with_notes(path: Path, classes: Iterable[type] = ()) -> tuple[Any, dict[str, Any]]:
+def load_with_notes(path: Path, classes: Iterable[Any] = ()) -> tuple[Any, dict[str, Any]]:
     fields = storage.read_json(path)
     known = {kind.__name__: kind for kind in (*_BUILT_IN, *classes)}
     try:
@@ -72,6 +75,10 @@ def _encode(value: Any) -> Any:
     if isinstance(value, Model) or callable(getattr(value, "parameters", None)):
         arguments = {name: _encode(item) for name, item in value.parameters().items()}
         return {"class": type(value).__name__, **arguments}
+    if callable(value):
+        if not (name := getattr(value, "__name__", "")).isidentifier():
+            raise ModelError("a function is saved by name only, so make it with def and not lambda")
+        return {"class": "function", "name": name}
     if isinstance(value, np.ndarray | np.generic):
         return _encode(value.tolist()) if value.dtype == object else value.tolist()
     if isinstance(value, tuple | list):
@@ -103,6 +110,10 @@ def _decode(value: Any, known: Mapping[str, type]) -> Any:
     name = fields.pop("class")
     if name == "dict":
         return dict(zip(fields["keys"], fields["values"], strict=True))
+    if name == "function":
+        if (own := known.get(fields["name"])) is None or own in _BUILT_IN:
+            raise ModelError(f"it needs your function {fields['name']!r}; pass that to load")
+        return own
     if name == "sparse":
         from scipy.sparse import coo_array
 

@@ -89,6 +89,22 @@ def covariances(name: str, given: Floats) -> None:
             raise ModelError(f"{own} is not positive definite; is a column a sum of others?")
 
 
+def semidefinite(name: str, given: Floats) -> Floats:
+    """A covariance that may be singular, or a stack of them, made exactly symmetric."""
+    variances = given.diagonal(axis1=-2, axis2=-1)
+    require(f"diag({name})", variances, variances >= 0, "a variance cannot be negative")
+    deviations = np.sqrt(variances)
+    bounds, mirrored = deviations[..., None] * deviations[..., None, :], given.swapaxes(-1, -2)
+    is_symmetric = abs(given - mirrored) <= SUM_TOLERANCE * np.maximum(bounds, abs(given))
+    require(name, given, is_symmetric, "a covariance must be symmetric")
+    is_possible = abs(given) <= (1 + SUM_TOLERANCE) * bounds
+    require(name, given, is_possible, "a positive semi-definite matrix has no correlation above 1")
+    least = np.linalg.eigvalsh(given / np.where(bounds > 0, bounds, 1))[..., 0]
+    for place in np.flatnonzero(least < -SUM_TOLERANCE)[:1]:
+        raise ModelError(f"{name}{f'[{place}]' * (given.ndim == 3)} is not positive semi-definite")
+    return read_only(np.ascontiguousarray(given / 2 + mirrored / 2))
+
+
 def allowed_moves(name: str, values: ArrayLike, n_states: int) -> Array:
     """A read-only (K, K) mask, true where `values` is not zero."""
     given = numbers_of(name, values, 2)

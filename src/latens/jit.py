@@ -71,6 +71,11 @@ event.register("numba:compile", compile_notice)
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+    # A call from another kernel would compile once more for each constant that it passes.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: template(
+        [*map(numba.types.unliteral, kinds)], named
+    )
     # Numba raises where no folder is writable; each process then compiles for itself.
     with contextlib.suppress(RuntimeError):
         compiled._cache = _StampedCache(function)

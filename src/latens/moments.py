@@ -1,6 +1,6 @@
 """What the verbs return when the state is continuous."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latens import checks, plotting
-from latens.arrays import Array, Floats
+from latens.arrays import Array, Floats, Ints
 from latens.errors import ModelError
 from latens.frames import Backend, Origin, frame
 from latens.future import keys_ahead
@@ -19,6 +19,15 @@ from latens.sequences import Sequences
 def numbered(stem: str, count: int) -> tuple[str, ...]:
     """Names for columns that were given none."""
     return (stem,) if count == 1 else tuple(f"{stem}{d}" for d in range(count))
+
+
+def names_of(what: str, given: Iterable[str] | str | None, count: int) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = checks.labels(what, [given] if isinstance(given, str) else given, count)
+    if not all(isinstance(name, str) for name in names):
+        raise ModelError(f"{what} must be strings")
+    return names
 
 
 class Moments:
@@ -163,6 +172,8 @@ class Sample:
     """(T, p)"""
     names: Sequence[str]
     columns: Sequence[str]
+    modes: Ints | None = None
+    """(T,) indices, for a switching model."""
 
     def to_frame(self, backend: Backend = None) -> Any:
         return frame(Origin(), self._by_name(), backend)
@@ -173,7 +184,9 @@ class Sample:
 
     def _by_name(self) -> dict[Any, Array]:
         observed = dict(zip(self.columns, self.observations.T, strict=True))
-        return side_by_side(observed, dict(zip(self.names, self.states.T, strict=True)))
+        hidden = dict(zip(self.names, self.states.T, strict=True))
+        modes = {} if self.modes is None else {"mode": self.modes}
+        return side_by_side(side_by_side(observed, hidden), modes)
 
     def __repr__(self) -> str:
         return f"Sample({len(self.states)} steps)"

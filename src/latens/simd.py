@@ -226,6 +226,23 @@ def second_half(vector: Vector) -> Vector:
     return vector[len(vector) // 2 :]
 
 
+@_compiles_to(lambda e, a, b: e.pick(a, (0, 4, 1, 5), b))
+def _zip_low(a: Vector, b: Vector) -> Vector:
+    return np.array([a[0], b[0], a[1], b[1]])
+
+
+@_compiles_to(lambda e, a, b: e.pick(a, (2, 6, 3, 7), b))
+def _zip_high(a: Vector, b: Vector) -> Vector:
+    return np.array([a[2], b[2], a[3], b[3]])
+
+
+@inlined
+def transposed(a: Vector, b: Vector, c: Vector, d: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """The columns of four groups."""
+    ac, bd, ca, db = _zip_low(a, c), _zip_low(b, d), _zip_high(a, c), _zip_high(b, d)
+    return _zip_low(ac, bd), _zip_high(ac, bd), _zip_low(ca, db), _zip_high(ca, db)
+
+
 def _emit_group(e: _Emitter, *values: Any) -> Any:
     vector = e.constant(_DOUBLE, 0.0)
     for lane, value in enumerate(values):
@@ -259,6 +276,11 @@ def larger(a: Vector, b: Vector | float) -> Vector:
 @_compiles_to(lambda e, a, b: e.select(e.fcmp_ordered("<", a, b), a, b))
 def smaller(a: Vector, b: Vector) -> Vector:
     return np.where(a < b, a, b)
+
+
+@_compiles_to(lambda e, v: e.floats(e.and_(e.bits(v), e.constant(_INT64, 2**63 - 1))))
+def magnitude(vector: Vector) -> Vector:
+    return abs(vector)
 
 
 @_compiles_to(lambda e, v: e.halve(v, e.fadd, 1), types.float64)

@@ -1,0 +1,1 @@
+"""Gaussian beliefs: linear models, sigma points and switching models."""

@@ -1,0 +1,234 @@
+"""Square-root arithmetic, which is right for any scales, singular covariances and flat priors.
+
+Each row of the *pile* is one independent source of noise, and each column a variable. Reflections
+mix the sources until one alone bears on some variable. That source leaves the pile: it is fixed,
+if the variable was observed, or else becomes a row of the new root. Pivoting on the largest keeps
+small sources from being lost in large ones. Beside each number is the size of the terms that made
+it, which tells a true zero from a small value whatever the units.
+"""
+
+import math
+
+from latens.arrays import GROUP, Floats
+from latens.checks import SMALLEST_VARIANCE
+from latens.jit import inlined, kernel
+from latens.kalman.kernels.algebra import copy_rows, product, unpad
+from latens.kalman.kernels.system import (
+    CANCELLED,
+    HALF,
+    NOISE_ROOT,
+    SPARE,
+    TRANSPOSED,
+    Work,
+    load_noise_root,
+)
+from latens.simd import group_of, item, larger, load, magnitude, multiply_add, store, total
+
+LEAD, IS_FLAT = 0, 1
+DETERMINED = -1.0
+"""In place of a precision: the value follows from what is known, and can only be checked."""
+
+_SMALLEST = math.sqrt(SMALLEST_VARIANCE)
+_SETTLED = 1e-13
+
+
+@inlined
+def _unless_cancelled(value: float, size: float) -> float:
+    return 0.0 if abs(value) < CANCELLED * size + _SMALLEST else value
+
+
+@inlined
+def entry(pile: Floats, row: int, column: int) -> float:
+    return _unless_cancelled(item(pile, row, column), item(pile, row, pile.shape[1] // 2 + column))
+
+
+@inlined
+def blank(pile: Floats, marks: Floats, row: int) -> None:
+    for j in range(0, pile.shape[1], GROUP):
+        store(pile, row, j, group_of(0.0))
+    marks[IS_FLAT, row] = 0.0
+
+
+@kernel
+def add_rows(
+    pile: Floats, marks: Floats, n_rows: int, first: int, root: Floats, matrix: Floats, n: int
+) -> int:
+    """Pile the n rows of root @ matrix, from the column `first` on. Gives the number of rows."""
+    size, sizes = root.shape[1], pile.shape[1] // 2
+    for i in range(n):
+        blank(pile, marks, n_rows + i)
+        marks[IS_FLAT, n_rows + i] = item(root, size, i)
+        for j in range(0, size, GROUP):
+            sums = terms = group_of(0.0)
+            for k in range(n):
+                term = item(root, i, k) * load(matrix, k, j)
+                sums, terms = sums + term, terms + magnitude(term)
+            store(pile, n_rows + i, first + j, sums)
+            store(pile, n_rows + i, sizes + first + j, terms)
+    return n_rows + n
+
+
+@inlined
+def add_noise(
+    pile: Floats, marks: Floats, n_rows: int, root: Floats, row: int, scale: float
+) -> int:
+    """Pile one finite source, unless it is zero."""
+    blank(pile, marks, n_rows)
+    terms = group_of(0.0)
+    for j in range(0, root.shape[1], GROUP):
+        values = scale * load(root, row, j)
+        store(pile, n_rows, j, values)
+        store(pile, n_rows, pile.shape[1] // 2 + j, magnitude(values))
+        terms = terms + magnitude(values)
+    return n_rows + int(total(terms) != 0.0)
+
+
+@inlined
+def predict(work: Work, root: Floats, n: int) -> int:
+    """Start a pile with the sources of the next state: first the root's, then the noise's."""
+    n_rows = add_rows(work.pile, work.marks, 0, 0, root, work.squares[TRANSPOSED], n)
+    load_noise_root(work, n)
+    for i in range(n):
+        n_rows = add_noise(work.pile, work.marks, n_rows, work.squares[NOISE_ROOT], i, 1.0)
+    return n_rows
+
+
+@kernel
+def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) -> float:
+    """Leave only the last row bearing on the variable in `marks[LEAD]`, and give its weight."""
+    pivot, top, is_flat = -1, 0.0, 0.0
+    for i in range(n_rows):
+        lead, own = abs(item(marks, LEAD, i)), item(marks, IS_FLAT, i)
+        if lead != 0.0 and (own > is_flat or (own == is_flat and not lead <= top)):
+            pivot, top, is_flat = i, lead, own
+    if pivot < 0:
+        return 0.0
+    end, sizes = n_rows - 1, pile.shape[1] // 2
+    for offset in range(0, 2 * sizes, sizes):
+        for j in range(offset + first, offset + last, GROUP):
+            leaving = load(pile, pivot, j)
+            store(pile, pivot, j, load(pile, end, j))
+            store(pile, end, j, leaving)
+    top = item(marks, LEAD, pivot)
+    marks[LEAD, pivot], marks[IS_FLAT, pivot] = marks[LEAD, end], marks[IS_FLAT, end]
+    marks[IS_FLAT, end], square, inverse = is_flat, 1.0, 1.0 / top
+    for i in range(end):
+        marks[LEAD, i] = share = item(marks, LEAD, i) * inverse
+        square += share * share if item(marks, IS_FLAT, i) == is_flat else 0.0
+    norm = math.sqrt(square)
+    outward, reflecting = math.copysign(1.0 / norm, top), 1.0 / (square + norm)
+    for j in range(first, last, GROUP):
+        own_row = sums = load(pile, end, j)
+        terms = load(pile, end, sizes + j)
+        for i in range(end):
+            share = item(marks, LEAD, i)
+            if share != 0.0 and item(marks, IS_FLAT, i) == is_flat:
+                sums = multiply_add(share, load(pile, i, j), sums)
+                terms = larger(terms, abs(share) * load(pile, i, sizes + j))
+        store(pile, end, j, sums * outward)
+        store(pile, end, sizes + j, terms)
+        reflected, absorbed = multiply_add(norm, own_row, sums) * reflecting, sums / square
+        for i in range(end):
+            share = item(marks, LEAD, i)
+            if share != 0.0:
+                # A flat source takes up a finite one whole, and is none the flatter.
+                taken = reflected if item(marks, IS_FLAT, i) == is_flat else absorbed
+                store(pile, i, j, multiply_add(-share, taken, load(pile, i, j)))
+                store(pile, i, sizes + j, larger(load(pile, i, sizes + j), abs(share) * terms))
+    return abs(top) * norm
+
+
+@kernel
+def absorb(
+    work: Work, n_rows: int, slot: int, y: Floats, t: int, gains: Floats, precisions: Floats
+) -> int:
+    """Condition on one value after another. A value that a flat source explains has precision 0."""
+    pile, marks, sensors = work.pile, work.marks, work.sensors[slot]
+    size, width = work.vectors.shape[1], gains.shape[1]
+    for i in range(y.shape[1]):
+        precisions[i] = 0.0
+        for j in range(0, width, GROUP):
+            store(gains, i, j, group_of(0.0))
+        if math.isnan(item(y, t, i)):
+            continue
+        for row in range(n_rows):
+            sums = terms = group_of(0.0)
+            for j in range(0, size, GROUP):
+                weights = load(sensors, i, j)
+                sums = multiply_add(weights, load(pile, row, j), sums)
+                terms = multiply_add(magnitude(weights), load(pile, row, 2 * size + j), terms)
+            marks[LEAD, row] = _unless_cancelled(total(sums), total(terms))
+        blank(pile, marks, n_rows)
+        marks[LEAD, n_rows] = math.sqrt(item(work.noises, slot, i))
+        deviation = _isolate(pile, marks, n_rows + 1, 0, width)
+        if deviation == 0.0:
+            precisions[i] = DETERMINED
+            continue
+        if not item(marks, IS_FLAT, n_rows):
+            precisions[i] = 1.0 / (deviation * deviation)
+        for j in range(0, width, GROUP):
+            store(gains, i, j, load(pile, n_rows, j) / deviation)
+    return n_rows
+
+
+@kernel
+def triangulate(
+    pile: Floats, marks: Floats, n_rows: int, first: int, root: Floats, beside: Floats, n: int
+) -> int:
+    """Take a triangular root of the n variables from `first` on off the pile.
+
+    If `beside` has rows, they get what the same sources put in the next N columns.
+    """
+    size = root.shape[1]
+    last = first + (2 * size if len(beside) else size)
+    for c in range(size):
+        weight = 0.0
+        if c < n:
+            for i in range(n_rows):
+                marks[LEAD, i] = entry(pile, i, first + c)
+            weight = _isolate(pile, marks, n_rows, first + (c & -GROUP), last)
+        if weight == 0.0:
+            blank(pile, marks, n_rows)
+        else:
+            n_rows -= 1
+        for j in range(size):
+            root[c, j] = entry(pile, n_rows, first + j) if c < j < n else 0.0
+        root[c, c], root[size, c] = weight, item(marks, IS_FLAT, n_rows)
+        for j in range(size if len(beside) else 0):
+            beside[c, j] = entry(pile, n_rows, first + size + j)
+    return n_rows
+
+
+@inlined
+def has_flat(root: Floats) -> bool:
+    size, flags = root.shape[1], group_of(0.0)
+    for j in range(0, size, GROUP):
+        flags = flags + load(root, size, j)
+    return total(flags) > 0.0
+
+
+@kernel
+def write_covariance(root: Floats, squares: Floats, finite: Floats, flat: Floats) -> bool:
+    """The finite sources' covariance. If some are flat, True, and `flat` gets their rows."""
+    n, size, is_flat = len(finite), root.shape[1], has_flat(root)
+    copy_rows(root, squares[HALF], n)
+    for i in range(n if is_flat else 0):
+        for j in range(n):
+            flat[i, j] = item(root, i, j) * item(root, size, i)
+            squares[HALF, i, j] -= flat[i, j]
+    product(squares[HALF], squares[HALF], squares[SPARE], n, False)
+    unpad(squares[SPARE], finite)
+    return is_flat
+
+
+@inlined
+def is_same(a: Floats, b: Floats, n: int) -> bool:
+    """For triangular roots. Each variable is judged by its deviation given the earlier ones."""
+    for j in range(n):
+        if item(a, a.shape[1], j) != item(b, a.shape[1], j):
+            return False
+        for i in range(j + 1):
+            allowed = _SETTLED * (abs(item(a, i, j)) + item(a, j, j))
+            if not abs(item(a, i, j) - item(b, i, j)) <= allowed:
+                return False
+    return True
