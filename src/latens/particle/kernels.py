@@ -108,6 +108,24 @@ def moments(x: Floats, table: Floats, mass: float, block: Floats, out: Floats) -
             out[1, a] = 0.0
 
 
+@inlined
+def wrap(angle: float) -> float:
+    return angle - math.tau * math.floor(angle / math.tau + 0.5)
+
+
+@kernel
+def unwrap(x: Floats, column: int, table: Floats) -> float:
+    """Bring a column of angles to within pi of its circular mean, and return that."""
+    sines, cosines = 0.0, 0.0
+    for at in range(len(x)):
+        sines += table[WEIGHTS, at] * math.sin(x[at, column])
+        cosines += table[WEIGHTS, at] * math.cos(x[at, column])
+    centre = math.atan2(sines, cosines)
+    for at in range(len(x)):
+        x[at, column] = centre + wrap(x[at, column] - centre)
+    return centre
+
+
 @kernel
 def all_finite(values: Array) -> bool:
     found = False

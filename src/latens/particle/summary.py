@@ -8,7 +8,6 @@ import numpy as np
 
 from latens import checks
 from latens.arrays import Floats, Ints
-from latens.parameters import wrapped
 from latens.particle import kernels
 
 
@@ -40,13 +39,11 @@ class Summary:
     def add(self, row: int, x: Floats, table: Floats, mass: float) -> None:
         """Angles are unwrapped about their circular mean, so that intervals stay in one piece."""
         if self._angles:
-            weights, turns = table[kernels.WEIGHTS, : len(x)], x[:, self._angles]
-            centres = np.arctan2(weights @ np.sin(turns), weights @ np.cos(turns))
             x = x.copy()
-            x[:, self._angles] = centres + wrapped(turns - centres)
+        centres = [(d, kernels.unwrap(x, d, table)) for d in self._angles]
         kernels.moments(x, table, mass, self._block, self.packed[row])
-        if self._angles:
-            self.packed[row, 0, self._angles] = centres
+        for d, centre in centres:
+            self.packed[row, 0, d] = centre
         if self.quantiles:
             self._add_quantiles(row, x, table[kernels.WEIGHTS, : len(x)])
 

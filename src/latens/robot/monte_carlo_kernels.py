@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from latens.arrays import Floats
 from latens.jit import inlined, kernel
+from latens.particle.kernels import wrap
 
 X, Y, HEADING, SPEED_GAIN, TURN_GAIN, DRIFT, DRAG, RANGE_GAIN, RANGE_BEND, MOUNT = range(10)
 SIZE = 10
@@ -21,17 +22,20 @@ N_LEVELS = 6
 NORMALS = LEVELS + N_LEVELS
 """Three normal variates, which turn the filter's Gaussian into one drawn pose."""
 OUTLIER_RATE, UNSEEN_FOR, N_SIGHTINGS, EVENT = range(NORMALS + 3, NORMALS + 7)
-WIDTH = EVENT + 1
+_GHOST_OF, _GHOST_AT, _GHOST_VARIANCE = range(EVENT + 1, EVENT + 7, 2)
+"""Pairs: the landmark of the latest outlier, where that seemed to be, and how surely."""
+_GHOST_CHANCE = EVENT + 7
+WIDTH = _GHOST_CHANCE + 1
 
 LOST, FOUND, JUMPED, BUMPED, DROVE = range(5)
 """Events. A particle is lost until its first sighting, at which it is found."""
 
-_TAU = 2 * math.pi
 _LARGEST_TURN, _MOST_PIECES = 0.25, 256
 _SIDEWAYS, _AT_REST = 0.1, 0.01
 """Shares of the variance of forward motion: across it, and while standing."""
 _WIDE_CHANCE, _WIDE_VARIANCE = 0.05, 16.0
 LEAST_OUTLIER_RATE, _OUTLIER_MEMORY = 0.02, 200
+_GHOST_AGAIN, _GHOST_STAYS, _GHOST_SECONDS = 0.5, 0.97, 30.0
 _ARC = 0.1
 """The standard deviation, in radians, of a new particle along its circle round a landmark."""
 _BUMP_RATE, BUMP_SHIFT, BUMP_TURN = 2e-3, 0.05, 0.2
@@ -60,11 +64,6 @@ def _at(i: int, j: int) -> int:
 def _add(p: Floats, i: int, j: int, value: float) -> None:
     p[_at(i, j)] += value
     p[_at(j, i)] = p[_at(i, j)]
-
-
-@inlined
-def _wrap(angle: float) -> float:
-    return angle - _TAU * math.floor(angle / _TAU + 0.5)
 
 
 @inlined
@@ -104,6 +103,8 @@ def _drive(p: Floats, seconds: float, speed: float, rate: float, cross: Floats) 
     turning = p[TURN_NOISE] ** 2 * abs(active) + p[SLIP] ** 2 * abs(turn)
     sideways = _SIDEWAYS * forward + turning * chord * chord / 3
     _spread(p, cos, sin, forward, sideways, turning * chord / 2, turning)
+    p[_GHOST_VARIANCE] += forward
+    p[_GHOST_VARIANCE + 1] += turning
 
 
 @inlined
@@ -149,7 +150,7 @@ def _stray_range(world: World, distance: float) -> float:
 @inlined
 def _stray(world: World, distance: float, bearing: float) -> float:
     density = _stray_range(world, distance) if distance == distance else 1.0
-    return density / _TAU if bearing == bearing else density
+    return density / math.tau if bearing == bearing else density
 
 
 @inlined
@@ -168,7 +169,7 @@ def _sight(world: World, p: Floats, reading: Floats, u: float, work: Floats) -> 
     has_range, has_bearing = distance == distance, bearing == bearing
     dx, dy, bend = reading[0] - p[X], reading[1] - p[Y], _bend(bearing)
     r = max(math.sqrt(dx * dx + dy * dy), 1e-9 * world.scale)
-    cos, sin, gain = dx / r, dy / r, 1 + p[RANGE_GAIN] + bend * p[RANGE_BEND]
+    cos, sin, gain = dx / r, dy / r, _range_gain(p, bearing)
     a, b = work[0], work[1]
     for k in range(SIZE):
         a[k] = r * (p[_at(RANGE_GAIN, k)] + bend * p[_at(RANGE_BEND, k)])
@@ -180,10 +181,10 @@ def _sight(world: World, p: Floats, reading: Floats, u: float, work: Floats) -> 
     bb = (sin * b[X] - cos * b[Y]) / r - b[HEADING] + b[MOUNT]
     # The circle of equal range curves away from the straight line that the filter assumes.
     across = sin * sin * p[_at(X, X)] - 2 * sin * cos * p[_at(X, Y)] + cos * cos * p[_at(Y, Y)]
-    aa = aa + 0.5 * (across / r) ** 2 if has_range else 1 / _TAU
-    bb = bb if has_bearing else 1 / _TAU
+    aa = aa + 0.5 * (across / r) ** 2 if has_range else 1 / math.tau
+    bb = bb if has_bearing else 1 / math.tau
     miss_a = distance - r * gain if has_range else 0.0
-    miss_b = _wrap(bearing - math.atan2(dy, dx) + p[HEADING] - p[MOUNT]) if has_bearing else 0.0
+    miss_b = wrap(bearing - math.atan2(dy, dx) + p[HEADING] - p[MOUNT]) if has_bearing else 0.0
     noise_a = has_range * (p[RANGE_NOISE] ** 2 + (p[RANGE_SHARE] * r) ** 2)
     noise_b = has_bearing * p[BEARING_NOISE] ** 2
     wide_a, wide_b = aa + _WIDE_VARIANCE * noise_a, bb + _WIDE_VARIANCE * noise_b
@@ -191,11 +192,25 @@ def _sight(world: World, p: Floats, reading: Floats, u: float, work: Floats) -> 
     usual = (1 - rate) * (1 - _WIDE_CHANCE) * _normal(miss_a, miss_b, aa, ab, bb)
     wide = (1 - rate) * _WIDE_CHANCE * _normal(miss_a, miss_b, wide_a, ab, wide_b)
     density = usual + wide + rate * _stray(world, distance, bearing)
-    is_outlier = u * density >= usual + wide
+    is_haunted = p[_GHOST_OF] == reading[0] and p[_GHOST_OF + 1] == reading[1]
+    drawn, chance = (
+        u * density,
+        p[_GHOST_CHANCE] if is_haunted and has_range and has_bearing else 0.0,
+    )
+    if chance > 0:
+        plain = (1 - chance) * density
+        density = plain + chance * _follow_ghost(p, distance, bearing, noise_a, noise_b)
+        if u * density >= plain:
+            return density, True
+        drawn, p[_GHOST_CHANCE] = u * density / (1 - chance), 0.0
+    is_outlier = drawn >= usual + wide
     p[OUTLIER_RATE] = max(rate + (is_outlier - rate) / _OUTLIER_MEMORY, LEAST_OUTLIER_RATE)
     if is_outlier:
+        if has_range and has_bearing:
+            p[_GHOST_OF], p[_GHOST_OF + 1], p[_GHOST_CHANCE] = reading[0], reading[1], _GHOST_AGAIN
+            _place_ghost(p, distance, bearing, noise_a, noise_b)
         return density, True
-    if u * density >= usual:
+    if drawn >= usual:
         aa, bb = wide_a, wide_b
     # The bearing's part that the range does not explain makes a second, independent update.
     slope = ab / aa
@@ -211,12 +226,44 @@ def _sight(world: World, p: Floats, reading: Floats, u: float, work: Floats) -> 
 
 
 @inlined
+def _place_ghost(p: Floats, distance: float, bearing: float, along: float, across: float) -> None:
+    r, direction = distance / _range_gain(p, bearing), p[HEADING] + bearing - p[MOUNT]
+    p[_GHOST_AT], p[_GHOST_AT + 1] = p[X] + r * math.cos(direction), p[Y] + r * math.sin(direction)
+    p[_GHOST_VARIANCE], p[_GHOST_VARIANCE + 1] = along, across
+
+
+@inlined
+def _follow_ghost(
+    p: Floats, distance: float, bearing: float, noise_a: float, noise_b: float
+) -> float:
+    """The density of a reading if it is of the same wrong thing as the last, which it then tracks.
+
+    A misread tag gives a run of readings that agree. Only a jump could explain them otherwise.
+    """
+    dx, dy = p[_GHOST_AT] - p[X], p[_GHOST_AT + 1] - p[Y]
+    miss_a = distance - math.sqrt(dx * dx + dy * dy) * _range_gain(p, bearing)
+    miss_b = wrap(bearing - math.atan2(dy, dx) + p[HEADING] - p[MOUNT])
+    aa, bb = p[_GHOST_VARIANCE] + noise_a, p[_GHOST_VARIANCE + 1] + noise_b
+    left_a, left_b = noise_a / aa, noise_b / bb
+    seen = distance - left_a * miss_a, bearing - left_b * miss_b
+    _place_ghost(p, seen[0], seen[1], (1 - left_a) * noise_a, (1 - left_b) * noise_b)
+    p[_GHOST_CHANCE] = _GHOST_STAYS
+    wide = _normal(miss_a, miss_b, _WIDE_VARIANCE * aa, 0.0, _WIDE_VARIANCE * bb)
+    return (1 - _WIDE_CHANCE) * _normal(miss_a, miss_b, aa, 0.0, bb) + _WIDE_CHANCE * wide
+
+
+@inlined
+def _range_gain(p: Floats, bearing: float) -> float:
+    return float(max(1 + p[RANGE_GAIN] + _bend(bearing) * p[RANGE_BEND], 0.1))
+
+
+@inlined
 def _normal(a: float, b: float, aa: float, ab: float, bb: float) -> float:
     determinant = aa * bb - ab * ab
     if not determinant > 0:
         return 0.0
     square = (a * a * bb - 2 * a * b * ab + b * b * aa) / determinant
-    return math.exp(-0.5 * square) / (_TAU * math.sqrt(determinant))
+    return math.exp(-0.5 * square) / (math.tau * math.sqrt(determinant))
 
 
 @inlined
@@ -238,14 +285,14 @@ def _prior(world: World, x: float, y: float) -> float:
     if world.is_bounded:
         return float((left <= x <= right and low <= y <= high) / ((right - left) * (high - low)))
     square = ((x - (left + right) / 2) ** 2 + (y - (low + high) / 2) ** 2) / world.scale**2
-    return float(1 / (_TAU * world.scale**2 * (1 + square / 2) ** 2))
+    return float(1 / (math.tau * world.scale**2 * (1 + square / 2) ** 2))
 
 
 @inlined
 def _land(world: World, p: Floats, reading: Floats, u: float, v: float, work: Floats) -> float:
     """Put a particle where it would make this reading. Returns the log of the importance weight."""
     distance, bearing, weight = reading[2], reading[3], 1 - p[OUTLIER_RATE]
-    gain = max(1 + p[RANGE_GAIN] + _bend(bearing) * p[RANGE_BEND], 0.1)
+    gain, p[_GHOST_CHANCE] = _range_gain(p, bearing), 0.0
     if distance == distance:
         r, weight = distance / gain, weight / gain
         # Vague, so that the reading alone sets it, along with its links to the biases.
@@ -255,10 +302,10 @@ def _land(world: World, p: Floats, reading: Floats, u: float, v: float, work: Fl
         along, weight = (_ARC * r) ** 2, weight / _stray_range(world, r)
     turning = 100.0
     if bearing != bearing:
-        bearing, turning, weight = _TAU * v, _ARC**2, weight * _TAU
-    cos, sin = math.cos(_TAU * u), math.sin(_TAU * u)
+        bearing, turning, weight = math.tau * v, _ARC**2, weight * math.tau
+    cos, sin = math.cos(math.tau * u), math.sin(math.tau * u)
     p[X], p[Y] = reading[0] - r * cos, reading[1] - r * sin
-    p[HEADING] = _TAU * u - bearing + p[MOUNT]
+    p[HEADING] = math.tau * u - bearing + p[MOUNT]
     for i in range(SPEED_GAIN):
         for j in range(SIZE):
             p[_at(i, j)] = p[_at(j, i)] = 0.0
@@ -304,6 +351,7 @@ def sight(
         jump = -0.5 * math.expm1(-2 * world.jump_rate * elapsed)
         bump = -0.25 * math.expm1(-4 * _BUMP_RATE * elapsed)
         p[UNSEEN_FOR], p[N_SIGHTINGS] = 0.0, p[N_SIGHTINGS] + 1
+        p[_GHOST_CHANCE] *= math.exp(-elapsed / _GHOST_SECONDS)
         _copy(p, before)
         if is_lost:
             # It stays lost if all that it sees are outliers.
@@ -345,4 +393,4 @@ def draw_poses(x: Floats, out: Floats) -> None:
         hy = (p[_at(HEADING, Y)] - hx * yx) / yy
         hh = math.sqrt(max(p[_at(HEADING, HEADING)] - hx * hx - hy * hy, 0.0))
         out[i, X], out[i, Y] = p[X] + xx * a, p[Y] + yx * a + yy * b
-        out[i, HEADING] = _wrap(p[HEADING] + hx * a + hy * b + hh * c)
+        out[i, HEADING] = wrap(p[HEADING] + hx * a + hy * b + hh * c)
