@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 import latens as lt
 from latens.robot import GridMap, GridRobot, grid_passes
+from latens.robot.grid_kernels import LISTED
 
 STEPS = {"north": (-1, 0), "east": (0, 1), "south": (1, 0), "west": (0, -1)}
 SETTINGS = [
@@ -88,7 +89,7 @@ def test_the_verbs_agree_with_dense_logarithms(seed, settings):
         assert_allclose(result.probs, probs, rtol=1e-9)
         assert result.log_likelihood == pytest.approx(score, abs=1e-9)
         assert_allclose(result.probability, probs.max(1), rtol=1e-9)
-        assert_array_equal(result.states, result.probs.argmax(1))
+        assert_allclose(probs[range(len(y)), result.states], probs.max(1), rtol=1e-9)
         assert_allclose(result.means, probs @ points, atol=1e-9)
         squares = ((points - result.means[:, None]) ** 2).sum(2)
         assert_allclose(result.spread**2, (probs * squares).sum(1), atol=1e-9)
@@ -133,6 +134,19 @@ def test_it_equals_its_hmm_on_a_map_of_many_tiles(settings):
     assert_allclose(ahead.probs, expected, 1e-9, 1e-290)
     assert_allclose(ahead.observations, expected @ hmm.emission.probs, 1e-9)
     assert_array_equal(robot.forecast(y[:9], 5, moves[:14]).probs, ahead.probs)
+
+
+def test_a_tracker_resumes_after_its_belief_has_become_a_list(tmp_path):
+    robot = GridRobot(np.random.default_rng(0).random((20, 20)) < 0.8, noise=0.2)
+    run, tracker = robot.sample(80, rng=0), lt.Tracker(robot)
+    expected = robot.hmm.filter(run.observations, run.moves)
+    for t, own in enumerate(zip(run.observations, run.moves, strict=True)):
+        assert_allclose(tracker.step(*own).probs, expected.probs[t], 1e-9)
+        if t == 50:
+            assert tracker._filter._updates[-1].belief[0, LISTED]
+            lt.save(tracker, tmp_path / "tracker.json")
+            tracker = lt.load(tmp_path / "tracker.json")
+    assert tracker.log_likelihood == pytest.approx(expected.log_likelihood)
 
 
 def test_the_corridor_of_the_talk():

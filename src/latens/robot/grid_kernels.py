@@ -8,11 +8,12 @@ underflows, but it turns into a plain number and back by a shift of its bits. 41
 The best-path recursion keeps true logarithms.
 
 A belief is a row of an array: the first rows of all tiles, the second, third and fourth ones, each
-tile's largest value, and a footer. Tiles that the robot cannot be in are passed over.
+block's largest value, and a footer. A block is four tiles, and a strip one of its rows. Blocks
+that the robot cannot be in are passed over.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,13 +24,16 @@ from latens.simd import (
     FIXED_ZERO,
     WHOLE,
     Vector,
+    fold_larger,
     from_fixed,
     group,
     group_of,
     item,
+    join,
     larger,
     largest,
     load,
+    load_like,
     multiply_add,
     store,
     to_fixed,
@@ -37,45 +41,52 @@ from latens.simd import (
     where_positive,
 )
 
-AREA = GROUP * GROUP
+Four: TypeAlias = tuple[int, int, int, int]
+
+STRIP, BLOCK = GROUP**2, GROUP**3
 STAY, GAP = 0, 80
 """The action that moves nothing, and the reading in which all four sensors are silent."""
 
-# The footer: the largest value, the sum of all beside 2^floor(that), and the live tiles' range.
-PEAK, MASS, FIRST, END = range(-4, 0)
+# The footer: the largest value, the first block that has it, the sum of all probabilities in units
+# of 2^floor(peak), the range of the live blocks, and 0 unless `swarm_kernels` has made it a list.
+PEAK, HOME, MASS, FIRST, END, LISTED = range(-6, 0)
 # What is reported of each step.
 STATE, CHANCE, ROW, COLUMN, SPREAD, SCORE = range(6)
 
 _ONE = FIXED_ZERO + BIAS
 _ROUNDER = 1.5 * WHOLE
-_NEGLIGIBLE = 80.0
+_NEGLIGIBLE, _FAR = 64.0, 256.0
+_OTHER_MASK, _OWN_MASK = GROUP, 2 * GROUP
 _LOG_2 = math.log(2)
 
 
 class Links(NamedTuple):
-    """Where each tile's probability comes from, by action."""
+    """Where each cell's probability comes from, by action."""
 
     sources: Array
-    """(actions, tiles, 4): the place of each row's other sources."""
+    """(actions, strips, 4): the place of the other sources of each four cells."""
     kinds: Array
-    """(actions, tiles, 4): each row's row of `weights`."""
+    """(actions, strips, 4): where their `weights` begin."""
     partners: Array
-    """(actions, tiles): the other tile that holds sources."""
+    """(actions, blocks, 2): the range of the blocks that hold a block's sources."""
     reach: int
-    """No partner is further from its tile."""
+    """No partner is further from its block."""
 
 
 class Sums(NamedTuple):
     weights: Floats
-    """(kinds, 16): of the cells themselves and of their sources; then 0, or -inf for a zero."""
+    """(1, 12 x kinds): for four cells, the chance of staying over that of a move; -inf where there
+    is no other source; and -inf where that chance is zero."""
     looks: Array
-    """(tiles, 4): each row's column of `evidence`."""
+    """(strips, 4): each four cells' column of `evidence`."""
     evidence: Floats
-    """(readings, 4 x looks)"""
+    """(readings, 4 x looks), times the chance of a move."""
+    never_slips: bool
+    never_errs: bool
 
 
 class Maxima(NamedTuple):
-    """The same, as logarithms."""
+    """`Sums`, as logarithms."""
 
     weights: Floats
     looks: Array
@@ -86,7 +97,9 @@ class Report(NamedTuple):
     """What to write down of each step, and where."""
 
     corners: Floats
-    """(tiles, 3): each tile's first row, first column and lowest state."""
+    """(tiles, 2): each tile's first row and column."""
+    lowest: Array
+    """The lowest state in each block, or in any after it."""
     states: Array
     """The state at each place."""
     summaries: Floats
@@ -96,6 +109,8 @@ class Report(NamedTuple):
     bins: Array
     """The column of `out` to which each place adds its probability."""
     out: Floats
+    marks: Ints
+    """For lists: where each place was last listed, counting through all steps; and that count."""
 
 
 @inlined
@@ -109,127 +124,189 @@ def _plain(lifted: Vector) -> Vector:
     return from_fixed(larger(lifted, FIXED_ZERO))
 
 
+@inlined
+def _four(table: Array, strip: int) -> Four:
+    # Unsigned indices spare Numba's test for negative ones.
+    own = table[np.uint64(strip)]
+    return int(own[0]), int(own[1]), int(own[2]), int(own[3])
+
+
+@inlined
+def _gather(array: Floats, row: int, at: Four, offset: int) -> Vector:
+    upper = join(load(array, row, at[0] + offset), load(array, row, at[1] + offset))
+    return join(upper, join(load(array, row, at[2] + offset), load(array, row, at[3] + offset)))
+
+
+@inlined
+def _strip_of(value: float) -> Vector:
+    half = join(group_of(value), group_of(value))
+    return join(half, half)
+
+
+@inlined
+def _place(block: int, k: int, n_blocks: int) -> int:
+    return STRIP * (k * n_blocks + block)
+
+
 @generic
-def _blend(
-    ring: Any, kind: int, own: Vector, other: Vector, evidence: Vector, level: float
-) -> Vector:
-    own, other = own + load(ring.weights, kind, 8), other + load(ring.weights, kind, 12)
-    lift = _lift(larger(own, other))
-    stayed = _plain(own + lift) * load(ring.weights, kind, 0)
-    chance = multiply_add(_plain(other + lift), load(ring.weights, kind, 4), stayed) * evidence
-    return where_positive(chance, to_fixed(chance) - (lift + level), -np.inf)
+def _blend(ring: Any, kinds: Four, own: Vector, other: Vector, reading: int, looks: Four) -> Vector:
+    if ring.never_slips:
+        own = own + _gather(ring.weights, 0, kinds, _OWN_MASK)
+    other = other + _gather(ring.weights, 0, kinds, _OTHER_MASK)
+    lift, weight = _lift(larger(own, other)), _gather(ring.weights, 0, kinds, 0)
+    chance = multiply_add(_plain(own + lift), weight, _plain(other + lift))
+    chance = chance * _gather(ring.evidence, reading, looks, 0)
+    # Where both sources are -inf, so is this.
+    value = to_fixed(chance) - lift
+    return where_positive(chance, value, -np.inf) if ring.never_errs else value
 
 
 @version(_blend, Maxima)
 def _blend_best(
-    ring: Any, kind: int, own: Vector, other: Vector, evidence: Vector, level: float
+    ring: Any, kinds: Four, own: Vector, other: Vector, reading: int, looks: Four
 ) -> Vector:
-    best = larger(own + load(ring.weights, kind, 0), other + load(ring.weights, kind, 4))
-    return best + (evidence - level)
+    stayed = own + _gather(ring.weights, 0, kinds, 0)
+    best = larger(stayed, other + _gather(ring.weights, 0, kinds, _OTHER_MASK))
+    return best + _gather(ring.evidence, reading, looks, 0)
 
 
 @inlined
-def _at(table: Array, tile: int, k: int) -> int:
-    # Unsigned indices spare Numba's test for negative ones.
-    return int(np.int64(table[np.uint64(tile), np.uint64(k)]))
+def _level(beliefs: Floats, t: int) -> float:
+    """What the next step takes out of all values, to keep their digits. Mostly it is nothing."""
+    return float(np.floor(beliefs[t, PEAK])) if abs(beliefs[t, PEAK]) > _FAR else 0.0
 
 
 @inlined
-def _kill(beliefs: Floats, t: int, tile: int, n_tiles: int) -> None:
-    if item(beliefs, t, AREA * n_tiles + tile) > -np.inf:
+def _kill(beliefs: Floats, t: int, block: int, n_blocks: int) -> None:
+    if item(beliefs, t, BLOCK * n_blocks + block) > -np.inf:
         for k in range(GROUP):
-            store(beliefs, t, GROUP * (k * n_tiles + tile), group_of(-np.inf))
-        beliefs[t, AREA * n_tiles + tile] = -np.inf
+            store(beliefs, t, _place(block, k, n_blocks), _strip_of(-np.inf))
+        beliefs[t, BLOCK * n_blocks + block] = -np.inf
+
+
+@inlined
+def _is_cut_off(partners: Array, block: int, old: Floats, s: int) -> bool:
+    tops = BLOCK * len(partners)
+    if item(old, s, tops + block) > -np.inf:
+        return False
+    partner, end = int(partners[block, 0]), int(partners[block, 1])
+    while partner < end and item(old, s, tops + partner) == -np.inf:
+        partner += 1
+    return partner >= end
+
+
+@inlined
+def _take_stock(beliefs: Floats, t: int, tops: int, lowest: int, highest: int) -> None:
+    """Fill in the footer, but for the mass, from some blocks' largest values."""
+    peak, home, first, end = -np.inf, 0, highest, 0
+    for block in range(lowest, highest):
+        top = item(beliefs, t, tops + block)
+        if top > -np.inf:
+            first, end = min(first, block), block + 1
+        if top > peak:
+            peak, home = top, block
+    beliefs[t, PEAK], beliefs[t, HOME], beliefs[t, FIRST], beliefs[t, END] = peak, home, first, end
 
 
 @kernel
 def _step(
     ring: Any, links: Links, action: int, reading: int, old: Floats, s: int, new: Floats, t: int
 ) -> None:
-    """From `old[s]` to `new[t]`, which is divided by 2^floor(the old peak)."""
+    """From `old[s]` to `new[t]`."""
     sources, kinds, partners = links.sources[action], links.kinds[action], links.partners[action]
-    n_tiles, level = len(partners), np.floor(old[s, PEAK])
-    tops, new_tops = AREA * n_tiles, new[t, AREA * n_tiles :]
-    peak, first, end = -np.inf, n_tiles, 0
+    n_blocks, level = len(partners), _level(old, s)
+    tops = new[t, BLOCK * n_blocks :]
     lowest = max(0, min(int(old[s, FIRST]) - links.reach, int(new[t, FIRST])))
-    highest = min(n_tiles, max(int(old[s, END]) + links.reach, int(new[t, END])))
-    for tile in range(lowest, highest):
-        if item(old, s, tops + tile) == -np.inf and (
-            item(old, s, tops + int(partners[np.uint64(tile)])) == -np.inf
-        ):
-            _kill(new, t, tile, n_tiles)
+    highest = min(n_blocks, max(int(old[s, END]) + links.reach, int(new[t, END])))
+    for block in range(lowest, highest):
+        if _is_cut_off(partners, block, old, s):
+            _kill(new, t, block, n_blocks)
             continue
         top = group_of(-np.inf)
-        for k in (0, 1, 2, 3):
-            place = GROUP * (k * n_tiles + tile)
-            own, other = load(old, s, place), load(old, s, _at(sources, tile, k))
-            evidence = load(ring.evidence, reading, _at(ring.looks, tile, k))
-            value = _blend(ring, _at(kinds, tile, k), own, other, evidence, level)
+        for k in range(GROUP):
+            place, strip = _place(block, k, n_blocks), GROUP * block + k
+            other = _gather(old, s, _four(sources, strip), 0)
+            own, looks = load_like(other, old, s, place), _four(ring.looks, strip)
+            value = _blend(ring, _four(kinds, strip), own, other, reading, looks)
             store(new, t, place, value)
-            top = larger(value, top)
-        new_tops[np.uint64(tile)] = best = largest(top)
-        if best > -np.inf:
-            peak, first, end = max(peak, best), min(first, tile), tile + 1
-    new[t, PEAK], new[t, FIRST], new[t, END] = peak, first, end
+            top = larger(fold_larger(value), top)
+        tops[np.uint64(block)] = largest(top)
+    for block in range(lowest, highest if level else 0):
+        tops[block] -= level
+        for k in range(GROUP):
+            place = _place(block, k, n_blocks)
+            store(new, t, place, load_like(_strip_of(0.0), new, t, place) - level)
+    _take_stock(new, t, BLOCK * n_blocks, lowest, highest)
 
 
 @inlined
-def _likeliest(corners: Floats, states: Array, beliefs: Floats, t: int) -> tuple[int, int]:
-    """The place and the tile of the lowest state at the peak."""
-    n_tiles, peak = len(corners), beliefs[t, PEAK]
-    best, best_place, best_tile = len(states), 0, 0
-    for tile in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
-        if item(beliefs, t, AREA * n_tiles + tile) == peak and item(corners, tile, 2) < best:
-            for cell in range(AREA):
-                place = GROUP * (cell // GROUP * n_tiles + tile) + cell % GROUP
-                if beliefs[t, place] == peak and states[place] < best:
-                    best, best_place, best_tile = int(states[place]), place, tile
-    return best_place, best_tile
+def _likeliest(report: Report, beliefs: Floats, t: int) -> int:
+    """The place of the lowest state at the peak."""
+    states, n_blocks, peak = report.states, len(report.lowest), beliefs[t, PEAK]
+    best, best_place = len(states), 0
+    for block in range(int(beliefs[t, HOME]), int(beliefs[t, END])):
+        if report.lowest[block] >= best:
+            break
+        for k in range(GROUP if item(beliefs, t, BLOCK * n_blocks + block) == peak else 0):
+            for place in range(_place(block, k, n_blocks), _place(block + 1, k, n_blocks)):
+                if item(beliefs, t, place) == peak and states[place] < best:
+                    best, best_place = int(states[place]), place
+    return best_place
+
+
+@inlined
+def summarise(
+    summary: Floats, state: int, share: float, row: float, column: float, moments: tuple[float, ...]
+) -> None:
+    """From the likeliest state, and the sums of 1, y, x and squared distances about it."""
+    mass, y, x = moments[0], moments[1] / moments[0], moments[2] / moments[0]
+    summary[STATE], summary[CHANCE] = state, share / mass
+    summary[ROW], summary[COLUMN] = row + y, column + x
+    summary[SPREAD] = math.sqrt(max(0.0, moments[3] / mass - y * y - x * x))
 
 
 @kernel
 def _describe(report: Report, step: int, beliefs: Floats, t: int) -> None:
     """Find a belief's mass, and write down what is wanted of it."""
     corners, n_tiles, peak = report.corners, len(report.corners), beliefs[t, PEAK]
-    best, home = _likeliest(corners, report.states, beliefs, t)
+    best = _likeliest(report, beliefs, t)
+    home = best // GROUP % n_tiles
     # Moments about the peak lose no digits when the belief is narrow.
     row, column = corners[home, 0] + best // (GROUP * n_tiles), corners[home, 1] + best % GROUP
     lift, lanes = _ONE - np.floor(peak), group(0.0, 1.0, 2.0, 3.0) - column
     mass = down = across = square = group_of(0.0)
-    for tile in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
-        if item(beliefs, t, AREA * n_tiles + tile) < peak - _NEGLIGIBLE:
+    for block in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
+        if item(beliefs, t, STRIP * n_tiles + block) < peak - _NEGLIGIBLE:
             continue
-        a = _plain(load(beliefs, t, GROUP * tile) + lift)
-        b = _plain(load(beliefs, t, GROUP * (n_tiles + tile)) + lift)
-        c = _plain(load(beliefs, t, GROUP * (2 * n_tiles + tile)) + lift)
-        d = _plain(load(beliefs, t, GROUP * (3 * n_tiles + tile)) + lift)
-        # Rows count from the tile's second.
-        dy, dx = group_of(item(corners, tile, 0) + (1 - row)), lanes + item(corners, tile, 1)
-        own, lower = (a + c) + (b + d), multiply_add(d, 2.0, c - a)
-        own_down, own_across = multiply_add(own, dy, lower), own * dx
-        own_square = multiply_add(own_down + lower, dy, multiply_add(d, 4.0, a + c))
-        mass, down, across = mass + own, down + own_down, across + own_across
-        square = square + multiply_add(own_across, dx, own_square)
-    beliefs[t, MASS] = whole = total(mass)
+        for tile in range(GROUP * block, GROUP * block + GROUP):
+            a = _plain(load(beliefs, t, GROUP * tile) + lift)
+            b = _plain(load(beliefs, t, GROUP * (n_tiles + tile)) + lift)
+            c = _plain(load(beliefs, t, GROUP * (2 * n_tiles + tile)) + lift)
+            d = _plain(load(beliefs, t, GROUP * (3 * n_tiles + tile)) + lift)
+            # Rows count from the tile's second.
+            dy, dx = group_of(item(corners, tile, 0) + (1 - row)), lanes + item(corners, tile, 1)
+            own, lower = (a + c) + (b + d), multiply_add(d, 2.0, c - a)
+            own_down, own_across = multiply_add(own, dy, lower), own * dx
+            own_square = multiply_add(own_down + lower, dy, multiply_add(d, 4.0, a + c))
+            mass, down, across = mass + own, down + own_down, across + own_across
+            square = square + multiply_add(own_across, dx, own_square)
+    beliefs[t, MASS] = total(mass)
     if len(report.summaries):
-        summary, y, x = report.summaries[step], total(down) / whole, total(across) / whole
-        summary[STATE], summary[CHANCE] = report.states[best], (1 + peak - np.floor(peak)) / whole
-        summary[ROW], summary[COLUMN] = row + y, column + x
-        summary[SPREAD] = math.sqrt(max(0.0, total(square) / whole - y * y - x * x))
+        moments = (total(mass), total(down), total(across), total(square))
+        share = 1 + peak - np.floor(peak)
+        summarise(report.summaries[step], report.states[best], share, row, column, moments)
     if len(report.rows) and report.rows[step] >= 0:
         add_to_bins(beliefs, t, report.bins, report.out[report.rows[step]])
 
 
 @kernel
 def add_to_bins(beliefs: Floats, t: int, bins: Array, out: Floats) -> None:
-    n_tiles, level, mass = len(bins) // AREA, np.floor(beliefs[t, PEAK]), beliefs[t, MASS]
-    for tile in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
-        if item(beliefs, t, AREA * n_tiles + tile) <= level - BIAS:
-            continue
-        for cell in range(AREA):
-            place = GROUP * (cell // GROUP * n_tiles + tile) + cell % GROUP
-            lifted = group_of(item(beliefs, t, place) + (_ONE - level))
-            out[bins[place]] += largest(_plain(lifted)) / mass
+    n_blocks, level, mass = len(bins) // BLOCK, np.floor(beliefs[t, PEAK]), beliefs[t, MASS]
+    for block in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
+        for k in range(GROUP if item(beliefs, t, BLOCK * n_blocks + block) > level - BIAS else 0):
+            for place in range(_place(block, k, n_blocks), _place(block + 1, k, n_blocks)):
+                lifted = group_of(item(beliefs, t, place) + (_ONE - level))
+                out[bins[place]] += largest(_plain(lifted)) / mass
 
 
 @kernel
@@ -243,12 +320,35 @@ def advance(
     old, s = start, 0
     for step in range(len(log)):
         t = step % len(memory)
-        levels[0] += np.floor(old[s, PEAK])
+        levels[0] += _level(old, s)
         _step(ring, links, log[step, 0], log[step, 1], old, s, memory, t)
         if memory[t, PEAK] == -np.inf:
             return step
         old, s = memory, t
     return len(log)
+
+
+@inlined
+def follow_one(
+    ring: Sums,
+    links: Links,
+    log: Ints,
+    step: int,
+    old: Floats,
+    s: int,
+    new: Floats,
+    t: int,
+    report: Report,
+) -> bool:
+    """Take a step and report it, if it is possible."""
+    _step(ring, links, log[step, 0], log[step, 1], old, s, new, t)
+    if new[t, PEAK] == -np.inf:
+        return False
+    _describe(report, step, new, t)
+    powers = np.floor(new[t, PEAK]) + _level(old, s) - np.floor(old[s, PEAK])
+    score = math.log(new[t, MASS] / old[s, MASS]) + _LOG_2 * powers
+    report.summaries[step, SCORE] = 0.0 if log[step, 1] == GAP else score
+    return True
 
 
 @kernel
@@ -258,45 +358,34 @@ def follow(
     """As `advance`, reporting each step."""
     old, s = start, 0
     for step in range(len(log)):
-        t = step % len(memory)
-        _step(ring, links, log[step, 0], log[step, 1], old, s, memory, t)
-        if memory[t, PEAK] == -np.inf:
+        if not follow_one(ring, links, log, step, old, s, memory, step % len(memory), report):
             return step
-        _describe(report, step, memory, t)
-        score = math.log(memory[t, MASS] / old[s, MASS]) + _LOG_2 * np.floor(memory[t, PEAK])
-        report.summaries[step, SCORE] = 0.0 if log[step, 1] == GAP else score
-        old, s = memory, t
+        old, s = memory, step % len(memory)
     return len(log)
 
 
 @inlined
 def _multiply(ring: Sums, reading: int, filtered: Floats, s: int, work: Floats, t: int) -> None:
     """Put the posterior in `work[2]`. Both of its factors hold the reading, so one gives it up."""
-    n_tiles = len(ring.looks)
-    tops, peak = AREA * n_tiles, -np.inf
-    first, end = int(work[t, FIRST]), int(work[t, END])
-    work[2, FIRST] = work[t, FIRST] = max(first, filtered[s, FIRST])
-    work[2, END] = work[t, END] = min(end, filtered[s, END])
-    for tile in range(first, end):
+    n_blocks = len(ring.looks) // GROUP
+    tops, first, end = BLOCK * n_blocks, int(work[t, FIRST]), int(work[t, END])
+    for block in range(first, end):
         # Where the robot cannot have been, the later readings do not matter.
-        if item(filtered, s, tops + tile) == -np.inf:
-            _kill(work, t, tile, n_tiles)
-        if item(work, t, tops + tile) == -np.inf:
-            work[2, tops + tile] = -np.inf
-            continue
+        if item(filtered, s, tops + block) == -np.inf:
+            _kill(work, t, block, n_blocks)
         top = group_of(-np.inf)
-        for k in (0, 1, 2, 3):
-            place = GROUP * (k * n_tiles + tile)
-            a, b = load(filtered, s, place), load(work, t, place)
+        for k in range(GROUP if item(work, t, tops + block) > -np.inf else 0):
+            place = _place(block, k, n_blocks)
+            evidence = _gather(ring.evidence, reading, _four(ring.looks, GROUP * block + k), 0)
+            a, b = load_like(evidence, filtered, s, place), load_like(evidence, work, t, place)
             lift_a, lift_b = _lift(a), _lift(b)
-            evidence = load(ring.evidence, reading, _at(ring.looks, tile, k))
             chance = _plain(a + lift_a) * _plain(b + lift_b) / evidence
             value = where_positive(chance, to_fixed(chance) - (lift_a + lift_b - _ONE), -np.inf)
             store(work, 2, place, value)
-            top = larger(value, top)
-        work[2, tops + tile] = best = largest(top)
-        peak = max(peak, best)
-    work[2, PEAK] = peak
+            top = larger(fold_larger(value), top)
+        work[2, tops + block] = largest(top)
+    _take_stock(work, t, tops, first, end)
+    _take_stock(work, 2, tops, first, end)
 
 
 @kernel
@@ -320,13 +409,14 @@ def trace_back(
     ring: Maxima, links: Links, log: Ints, scores: Floats, later: Ints, places: Ints
 ) -> None:
     """The best path through some steps. `later` holds the next step's place, and its action."""
-    n_tiles = len(ring.looks)
+    n_blocks = len(ring.looks) // GROUP
     for step in range(len(log) - 1, -1, -1):
         place, action = later[0], later[1]
-        k, tile, lane = place // (GROUP * n_tiles), place // GROUP % n_tiles, place % GROUP
-        weights = ring.weights[links.kinds[action, tile, k]]
-        source = int(links.sources[action, tile, k]) + lane
-        if scores[step, source] + weights[GROUP + lane] > scores[step, place] + weights[lane]:
+        strip = GROUP * (place // STRIP % n_blocks) + place // (STRIP * n_blocks)
+        four, lane = place % STRIP // GROUP, place % GROUP
+        weights = ring.weights[0, links.kinds[action, strip, four] :]
+        source = int(links.sources[action, strip, four]) + lane
+        if scores[step, source] + weights[_OTHER_MASK + lane] > scores[step, place] + weights[lane]:
             place = source
         places[step], later[0], later[1] = place, place, log[step, 0]
 

@@ -1,6 +1,8 @@
 """Moves and proximity readings, however they are spelt, as the kernels' numbers."""
 
+import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from latens.sequences import Sequences, as_sequences, is_missing
 MOVE_COLUMNS = ("move", "action", "moves", "command", "direction", "motion", "input")
 _SILENT = 2
 _DIGITS = 3 ** np.arange(4)
+_PLAIN = {bits: int(_DIGITS @ bits) for bits in itertools.product((0, 1), repeat=4)}
 _TRUTHS = {
     **dict.fromkeys("0 0.0 false f no n clear free open off".split(), 0),
     **dict.fromkeys("1 1.0 true t yes y wall blocked obstacle on".split(), 1),
@@ -46,6 +49,8 @@ class Vocabulary:
     _sensors: dict[str, int]
 
     def action(self, move: Any) -> int:
+        if isinstance(move, str) and move in self._moves:
+            return self._moves[move]
         if is_missing(move) or (isinstance(move, str) and not move.strip()):
             raise DataError("the move is missing; write 'stay' if the robot did not move")
         if isinstance(move, str):
@@ -91,7 +96,13 @@ class Vocabulary:
 
     def reading(self, reading: Any) -> int:
         """One step's, in any form."""
-        if hasattr(reading, "keys"):
+        if type(reading) is np.ndarray and reading.dtype.kind in "fiub":
+            reading = reading.ravel().tolist()
+        if isinstance(reading, list | tuple):
+            # A stream's usual reading is one look-up.
+            with contextlib.suppress(KeyError, TypeError):
+                return _PLAIN[tuple(reading)]
+        elif hasattr(reading, "keys"):
             names = [name for name in list(reading.keys()) if not _is_move_column(name)]
             reading = [reading[name] for name in self._observed(names)]
         if isinstance(reading, str) or not np.iterable(reading):

@@ -1,6 +1,5 @@
 """A grid robot's filter, one step at a time."""
 
-import weakref
 from collections import deque
 from collections.abc import Mapping
 from functools import cached_property
@@ -9,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latens import checks
-from latens.arrays import Floats
+from latens.arrays import Floats, Ints
 from latens.errors import DataError, ModelError, RowError
 from latens.readings import restated
-from latens.robot import grid_kernels as kernels
 from latens.robot.grid_kernels import CHANCE, COLUMN, GAP, ROW, SCORE, SPREAD, STATE, STAY
 from latens.robot.grid_logs import COMPASS, move_in
 from latens.robot.grid_passes import Hindsight
@@ -21,12 +19,19 @@ from latens.robot.grid_results import impossible
 if TYPE_CHECKING:
     from latens.robot.grid import GridRobot
 
+_LOGS = {own: np.array([own]) for own in np.ndindex(5, GAP + 1)}
+
 
 class _Update:
     """A move and a reading, with the belief after them. Estimates and the filter share it."""
 
-    def __init__(self, step: int, log: Any, belief: Floats, summary: list[float]) -> None:
-        self.step, self.log, self.belief, self.summary = step, log, belief, summary
+    def __init__(self, step: int, log: Ints, belief: Floats, spare: list[Floats]) -> None:
+        self.step, self.log, self.belief, self._spare = step, log, belief, spare
+        self.summary: list[float] = []
+
+    def __del__(self) -> None:
+        # Fresh memory costs more than a step, so a belief's is used again once nobody holds it.
+        self._spare[:] = [self.belief]
 
 
 class GridEstimate:
@@ -47,7 +52,9 @@ class GridEstimate:
     @cached_property
     def probs(self) -> Floats:
         """P(state at this step | the readings so far), (K,)."""
-        return self._robot._tiles.probs(self._update.belief)
+        tiles, probs = self._robot._tiles, np.zeros(len(self._robot.initial))
+        tiles.add_to_bins(self._update.belief, tiles.state_bins, probs)
+        return probs
 
     @property
     def smoothed(self) -> Floats | None:
@@ -94,7 +101,7 @@ class OnlineGrid:
         self._robot, self._tiles, self._lag = robot, robot._tiles, lag
         checks.check_size("this lag", (lag + 2) * self._tiles.width)
         self._report = self._tiles.report(np.zeros((1, 6)))
-        self._updates = deque([_Update(-1, None, robot._opening, [])])
+        self._updates = deque([_Update(-1, _LOGS[STAY, GAP], robot._opening, [])])
         self._spare: list[Floats] = []
         self._waiting: int | None = None
         self.n_steps = 0
@@ -132,15 +139,12 @@ class OnlineGrid:
 
     def _update(self, reading: int) -> _Update:
         tiles, updates, step = self._tiles, self._updates, self.n_steps - 1
-        log = np.array([[self._waiting or STAY, reading]])
+        log = _LOGS[self._waiting or STAY, reading]
         belief = self._spare.pop() if self._spare else tiles.memory(1)
-        if not kernels.follow(
-            tiles.sums, tiles.forward, log, updates[-1].belief, belief, self._report
-        ):
+        if not tiles.follow(log, updates[-1].belief, belief, self._report, self._lag == 0):
             raise impossible(f"step {step}", step, 0, step)
-        update = _Update(step, log, belief, self._report.summaries[0].tolist())
-        # Fresh memory costs more than a step, so a belief's is used again once nobody holds it.
-        weakref.finalize(update, _keep_one, self._spare, belief).atexit = False
+        update = _Update(step, log, belief, self._spare)
+        update.summary = self._report.summaries[0].tolist()
         updates.append(update)
         # Smoothing starts from the last belief of the step `lag` before.
         while len(updates) > 1 and updates[1].step <= step - self._lag:
@@ -156,6 +160,8 @@ class OnlineGrid:
         """The posteriors of `n_steps` steps from `first`."""
         self._settle()
         out = np.zeros((n_steps, len(self._robot.initial)))
+        if n_steps == 0:
+            return out
         self._hindsight.restart()
         report, seen = self._tiles.report()._replace(out=out), self.n_steps
         for update in reversed(self._updates):
@@ -179,7 +185,7 @@ class OnlineGrid:
         """The oldest belief that is kept, with None for a zero, and what has happened since."""
         self._settle()
         oldest, *later = self._updates
-        logs = self._tiles.unpack(oldest.belief) - self._tiles.log_total(oldest.belief)
+        logs = self._tiles.log_probs(oldest.belief)
         return {
             "step": oldest.step,
             "log_belief": np.ma.masked_invalid(logs).tolist(),
@@ -194,7 +200,7 @@ class OnlineGrid:
         logs[np.isnan(logs)] = -np.inf
         if logs.shape != self._robot.initial.shape or not abs(np.logaddexp.reduce(logs)) < 1e-6:
             raise ModelError("log_belief is not a distribution over this robot's states")
-        self._updates = deque([_Update(step, np.array([[STAY, GAP]]), self._tiles.pack(logs), [])])
+        self._updates = deque([_Update(step, _LOGS[STAY, GAP], self._tiles.pack(logs), [])])
         self.n_steps = step + 1
         for step, action, reading in state["since"]:
             checks.one_of("a step", step, (self.n_steps - 1, self.n_steps))
@@ -202,7 +208,3 @@ class OnlineGrid:
             checks.one_of("a reading", reading, tuple(range(GAP + 1)))
             self.n_steps, self._waiting = int(step) + 1, int(action)
             self._update(int(reading))
-
-
-def _keep_one(spare: list[Floats], belief: Floats) -> None:
-    spare[:] = [belief]

@@ -47,7 +47,7 @@ def forward(tiles: Tiles, log: Ints, run: Run, report: Report, progress: Progres
     belief, memory = run.start, tiles.memory(2)
     for first, end in _calls(tiles, run.first, run.end):
         own = _part(report, first, end)
-        done = kernels.follow(tiles.sums, tiles.forward, log[first:end], belief, memory, own)
+        done = tiles.follow(log[first:end], belief, memory, own, may_list=True)
         if first + done < end:
             raise ImpossibleStep(first + done)
         belief = memory[[(done - 1) % 2]]

@@ -16,7 +16,7 @@ from latens.frames import Backend, Origin, frame
 from latens.future import keys_ahead
 from latens.progress import Progress
 from latens.robot import grid_passes
-from latens.robot.grid_kernels import CHANCE, COLUMN, ROW, SCORE, SPREAD, STATE, Report, add_to_bins
+from latens.robot.grid_kernels import CHANCE, COLUMN, ROW, SCORE, SPREAD, STATE, Report
 from latens.robot.grid_logs import COMPASS
 from latens.robot.grid_passes import ImpossibleStep, Run
 from latens.sequences import Sequences
@@ -175,7 +175,7 @@ class GridPosterior(_Track):
         rows = np.full(n_steps, -1)
         rows[flat] = np.arange(len(flat))
         if self._last is not None and flat.tolist() == [n_steps - 1]:
-            add_to_bins(self._last, 0, bins, out[0])
+            tiles.add_to_bins(self._last, bins, out[0])
         else:
             report = tiles.report(np.zeros((n_steps, 6)))._replace(rows=rows, bins=bins, out=out)
             self._compute(report, list(self._needed(rows)))
