@@ -52,6 +52,13 @@ class GuidedLevel(Level):
         return self._guided(self.a * x + (input or 0), self.q, y, rng)
 
 
+class FairLevel(Level):
+    """It keeps more of the light particles."""
+
+    def priorities(self, x, weights):
+        return np.sqrt(weights) + 0.05
+
+
 class Plane:
     """Two coupled coordinates, each observed."""
 

@@ -5,7 +5,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from particle_models import GuidedLevel, Level, Plane
+from particle_models import FairLevel, GuidedLevel, Level, Plane
 from scipy import stats
 
 import latens as lt
@@ -22,7 +22,7 @@ def data_of(model, n=25, inputs=None):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("model", [Level(), GuidedLevel(), Plane()], ids=type)
+@pytest.mark.parametrize("model", [Level(), GuidedLevel(), FairLevel(), Plane()], ids=type)
 def test_filter_and_smoother_agree_with_kalman(model, scheme):
     inputs = None if isinstance(model, Plane) else np.sin(np.arange(25.0))
     y = data_of(model, inputs=inputs)
@@ -37,7 +37,7 @@ def test_filter_and_smoother_agree_with_kalman(model, scheme):
 
 @pytest.mark.filterwarnings("ignore::latens.errors.DegeneracyWarning")
 @pytest.mark.parametrize("scheme", [*SCHEMES, None])
-@pytest.mark.parametrize("model", [Level(), GuidedLevel()], ids=type)
+@pytest.mark.parametrize("model", [Level(), GuidedLevel(), FairLevel()], ids=type)
 def test_the_likelihood_is_unbiased_with_few_particles(model, scheme):
     y = np.array([0.3, 1.5, np.nan, -0.4, 0.8])
     pf = lt.ParticleFilter(model, 4, resampling=scheme, ess_threshold=0.8)

@@ -117,6 +117,13 @@ class Calls:
         self._tried_patterns.add(missing.tobytes())
         return False
 
+    def priorities(self, x: Array, weights: Floats, t: int) -> Floats:
+        result = self.model.priorities(read_only(x), read_only(weights))
+        chances = np.array(self.draws("priorities", t, result, len(x), weights), _FLOAT)
+        if (chances < 0).any() or not chances[weights > 0].all():
+            self.fail("priorities", t, "a negative number, or zero for a particle that has weight")
+        return chances
+
     def reported(self, x: Array, t: int) -> Floats:
         """What results describe, (n, k)."""
         if self._quantities is not None:

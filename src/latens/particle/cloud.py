@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from latens.arrays import Array, Floats, Ints
+from latens.arrays import Array, Floats, Ints, log
 from latens.particle import kernels
 from latens.particle.calls import Calls, optional
 from latens.particle.kernels import LOGS, WEIGHTS
@@ -41,6 +41,7 @@ class Cloud:
         self._scheme, self._least_ess = scheme, least_ess
         self._propose = optional(calls.model, "propose")
         self._update = optional(calls.model, "update_particles")
+        self._priorities = optional(calls.model, "priorities")
         self._ratios: Floats | None = None
         self.table, self.mass, self.ess, self.offset = (
             even_table(n),
@@ -92,11 +93,20 @@ class Cloud:
         self.t = t
 
     def resample(self) -> None:
-        n = self.n
-        self.parents = self._scheme(self.weights, self.mass, n, self.random)
-        self.x = self.x.take(self.parents, 0)
+        n, chances, mass, gains = self.n, self.weights, self.mass, None
+        if self._priorities is not None:
+            chances = self.calls.priorities(self.x, self.weights, self.t)
+            mass = float(chances.sum())
+        self.parents = parents = self._scheme(chances, mass, n, self.random)
+        if self._priorities is not None:
+            gains = log(self.weights[parents] / self.mass) - np.log(chances[parents] / mass)
+        self.x = self.x.take(parents, 0)
         self.table[LOGS, :n], self.table[WEIGHTS, :n] = 0.0, 1.0
         self.mass, self.ess, self.offset = float(n), float(n), math.log(n)
+        if gains is not None:
+            self.reweigh(gains)
+            # These weights sum to 1 only on average; rescaling them would bias the likelihood.
+            self.offset = 0.0
 
     def observe(self, step: Step) -> float:
         """Weigh by a reading, and return its log-probability. -inf leaves the cloud unusable."""

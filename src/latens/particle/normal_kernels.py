@@ -26,7 +26,7 @@ def _layer_edges() -> Floats:
 
 
 EDGES = _layer_edges()
-_HEIGHTS = np.exp(-(EDGES**2) / 2)
+_HEIGHTS, _STEPS = np.exp(-(EDGES**2) / 2), EDGES * 2.0**-52
 
 
 @inlined
@@ -43,27 +43,43 @@ def _uniform(state: Any) -> tuple[float, Any]:
     return (np.int64(bits >> _11) + 1) * 2.0**-53, state
 
 
+@inlined
+def _in_a_layer(state: Any) -> tuple[float, Any, Any]:
+    bits, state = _next(state)
+    layer = bits & _MASK
+    # The sign comes with the number: a branch on it would be mispredicted half the time.
+    return (np.int64(bits) >> 11) * _STEPS[layer], layer, state
+
+
+@inlined
+def _settle(x: float, layer: Any, state: Any) -> tuple[float, Any]:
+    """Finish a draw that fell on the overhang of its layer."""
+    while abs(x) >= EDGES[layer + _1]:
+        u, state = _uniform(state)
+        if layer == 0:
+            v, state = _uniform(state)
+            while -2 * math.log(v) < (math.log(u) / _TAIL) ** 2:
+                u, state = _uniform(state)
+                v, state = _uniform(state)
+            return math.copysign(_TAIL - math.log(u) / _TAIL, x), state
+        low = _HEIGHTS[layer]
+        if low + u * (_HEIGHTS[layer + _1] - low) < math.exp(-0.5 * x * x):
+            break
+        x, layer, state = _in_a_layer(state)
+    return x, state
+
+
 @kernel
 def fill_normal(seed: Array, centre: float, scale: float, out: Floats) -> None:
     """`seed` is three random 64-bit words."""
-    state = (seed[0], seed[1], seed[2], _1)
-    for at in range(len(out)):
-        while True:
-            bits, state = _next(state)
-            layer = bits & _MASK
-            # The sign comes with the number: a branch on it would be mispredicted half the time.
-            x = ((np.int64(bits) >> 11) + 0.5) * 2.0**-52 * EDGES[layer]
-            if abs(x) < EDGES[layer + _1]:
-                break
-            u, state = _uniform(state)
-            if layer == 0:
-                v, state = _uniform(state)
-                while -2 * math.log(v) < (math.log(u) / _TAIL) ** 2:
-                    u, state = _uniform(state)
-                    v, state = _uniform(state)
-                x = math.copysign(_TAIL - math.log(u) / _TAIL, x)
-                break
-            low = _HEIGHTS[layer]
-            if low + u * (_HEIGHTS[layer + _1] - low) < math.exp(-0.5 * x * x):
-                break
+    state, at = (seed[0], seed[1], seed[2], _1), 0
+    while at < len(out):
+        x, layer, state = _in_a_layer(state)
+        # The usual case has a loop of its own, without calls, so that it stays in registers.
+        while abs(x) < EDGES[layer + _1] and at < len(out) - 1:
+            out[np.uint64(at)] = centre + scale * x
+            at += 1
+            x, layer, state = _in_a_layer(state)
+        x, state = _settle(x, layer, state)
         out[at] = centre + scale * x
+        at += 1

@@ -25,6 +25,8 @@ class ParticleModel(Protocol):
     - `propose_initial(n, y, rng)`: the same for `sample_initial`.
     - `update_particles(y, x, t, rng)`: `(x, log_weight)`, for particles that carry something
       which a reading changes, such as a Kalman filter each. It stands in for `log_observation`.
+    - `priorities(x, weights)`: (n,), by which to resample in place of the weights, to keep
+      unlikely particles that may yet be proved right. The new weights make up for it.
     - `quantities(x)`: (n,) or (n, k), which results then describe in place of the state.
     - `parameters()`: the constructor's arguments, for `save`.
 

@@ -95,7 +95,7 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
         bearing_noise: float | None = None,
         speed_noise: float | None = None,
         turn_noise: float | None = None,
-        jump_rate: float = 1e-4,
+        jump_rate: float = 1e-6,
     ) -> None:
         places = read_landmarks(landmarks)
         noise = {"range_noise": range_noise, "bearing_noise": bearing_noise}

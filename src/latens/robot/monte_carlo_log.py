@@ -17,6 +17,8 @@ from latens.sequences import Sequences, as_array, is_missing
 ODOMETRY = ("time", "v", "omega")
 READINGS = ("time", "subject", "range", "bearing")
 
+_LONGEST_PAUSE = 3600.0
+
 Landmarks = Mapping[Hashable, tuple[float, float]]
 
 
@@ -110,6 +112,7 @@ class Log(Steps):
         stamps = numbers("readings", "time", stamps)
         rows, usable = sightings(landmarks, columns)
         _check_readings(landmarks, columns[0], rows)
+        _check_clocks(self._starts, stamps)
         self.n_skipped, logged = int((~usable).sum()), np.union1d(self._starts, stamps)
         order = np.argsort(stamps[usable], kind="stable")
         seen, self._rows = stamps[usable][order], rows[order]
@@ -142,6 +145,17 @@ def _read_odometry(odometry: Any) -> tuple[Floats, Floats]:
         latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
         commands.append(values[latest[1:]])
     return stamps[order], np.column_stack(commands)
+
+
+def _check_clocks(commands: Floats, readings: Floats) -> None:
+    if len(commands) and len(readings):
+        spans = [(own.min(), own.max()) for own in (commands, readings)]
+        apart = max(spans[0][0] - spans[1][1], spans[1][0] - spans[0][1])
+        if apart > max(np.ptp(commands) + np.ptp(readings), _LONGEST_PAUSE):
+            raise DataError(
+                "the odometry runs from {:g} to {:g}, and the readings from {:g} to {:g}; give "
+                "both in seconds on one clock".format(*spans[0], *spans[1])
+            )
 
 
 def _check_readings(landmarks: Landmarks, subjects: Array, rows: Floats) -> None:

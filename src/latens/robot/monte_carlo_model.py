@@ -7,18 +7,20 @@ import numpy as np
 
 from latens.arrays import Floats
 from latens.robot import monte_carlo_kernels as k
+from latens.robot.monte_carlo_sight_kernels import LEAST_OUTLIER_RATE, sight
 
 POSE = ("x", "y", "theta")
 NOISE = ("range_noise", "range_share", "bearing_noise", "speed_noise", "turn_noise", "slip")
-BIASES = ("speed_gain", "turn_gain", "drift", "drag", "range_gain", "range_bend", "mount")
+BIASES = ("speed_gain", "turn_gain", "drift", "drag", "delay", "range_gain", "range_bend", "mount")
 
 # First guesses, which the log overrules. Lengths are shares of the map's scale.
 _TYPICAL_NOISE = np.array([0.01, 0.02, 0.03, 0.01, 0.03, 0.05])
 _IS_LENGTH = np.array([True, False, False, True, False, False])
-_BIAS_SDS = np.array([0.1, 0.1, 0.01, 0.3, 0.03, 0.5, 0.02])
+_BIAS_SDS = np.array([0.1, 0.1, 0.01, 0.3, 0.15, 0.03, 0.5, 0.02])
 _BIAS_SECONDS = 1e4
 """The time in which a bias may change by as much as its first guess is uncertain."""
 _START_SD = 0.01
+_MOST_ON_TRIAL, _HOPELESS = 0.5, 1e-12
 
 
 class LandmarkRobot:
@@ -57,7 +59,7 @@ class LandmarkRobot:
         levels = self.typical * np.exp(rng.normal(0, 0.7, (n, k.N_LEVELS)))
         x[:, k.LEVELS : k.NORMALS] = levels.clip(*world.levels)
         x[:, k.NORMALS : k.NORMALS + 3] = rng.standard_normal((n, 3))
-        x[:, k.OUTLIER_RATE] = 2 * k.LEAST_OUTLIER_RATE
+        x[:, k.OUTLIER_RATE] = 2 * LEAST_OUTLIER_RATE
         if self._start is not None:
             x[:, :3], x[:, k.EVENT] = self._start, k.DROVE
             return x
@@ -78,8 +80,17 @@ class LandmarkRobot:
     ) -> tuple[Floats, Floats]:
         n = len(x)
         draws = rng.standard_normal((n, k.N_LEVELS + 3)), rng.random((n, 4 + 2 * len(y)))
-        k.sight(self.world, x, y, *draws, np.empty((3, k.WIDTH)), scores := np.empty(n))
+        sight(self.world, x, y, *draws, np.empty((3, k.WIDTH)), scores := np.empty(n))
         return x, scores
+
+    def priorities(self, x: Floats, weights: Floats) -> Floats:
+        """One reading cannot prove a jump, so those who tried one are kept for a few more."""
+        on_trial = x[:, k.TRIAL] > 0
+        held, rest = weights @ on_trial, weights @ ~on_trial
+        share = min(on_trial.mean(), _MOST_ON_TRIAL)
+        if not _HOPELESS * rest < held < share * rest:
+            return weights
+        return np.where(on_trial, share * rest / held, 1.0) * weights
 
     def quantities(self, x: Floats) -> Floats:
         k.draw_poses(x, poses := np.empty((len(x), 3)))

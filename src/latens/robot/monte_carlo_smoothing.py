@@ -8,6 +8,7 @@ from latens.parameters import wrapped
 from latens.particle.resampling import systematic
 from latens.particle.run import Run
 from latens.robot import monte_carlo_kernels as k
+from latens.robot.monte_carlo_sight_kernels import BUMP_SHIFT, BUMP_TURN
 
 _N_LINES = 8
 """Ancestries soon merge, and each carries a whole Gaussian, so a few are enough."""
@@ -58,8 +59,8 @@ def _step_back(world: k.World, now: Floats, events: Floats, later: Floats, legs:
     k.drive(world, predicted, legs, cross)
     spread = _covariances(predicted)
     if (bumped := events == k.BUMPED).any():
-        shift = k.BUMP_SHIFT * world.scale
-        spread[bumped, :3, :3] += np.diag([shift, shift, k.BUMP_TURN]) ** 2
+        shift = BUMP_SHIFT * world.scale
+        spread[bumped, :3, :3] += np.diag([shift, shift, BUMP_TURN]) ** 2
     # What follows a jump says nothing of the time before it.
     gains = np.linalg.solve(spread, _covariances(cross)).mT * (events >= k.BUMPED)[:, None, None]
     revised[:, : k.SIZE] += (gains @ (later - predicted)[:, : k.SIZE, None])[..., 0]
