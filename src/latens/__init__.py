@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
     from latens.hmm.semi_markov import SemiMarkov
+    from latens.kalman.choosing import fit_track
     from latens.kalman.linear import LinearGaussian
     from latens.kalman.nonlinear import NonlinearGaussian
     from latens.kalman.ready import (
@@ -100,6 +101,7 @@ __all__ = [
     "cross_validate",
     "fit_classifier",
     "fit_hmm",
+    "fit_track",
     "load",
     "local_level",
     "local_trend",
@@ -120,6 +122,7 @@ _MODULES = {
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",
+    "kalman.choosing": "fit_track",
     "kalman.linear": "LinearGaussian",
     "kalman.nonlinear": "NonlinearGaussian",
     "kalman.ready": "constant_acceleration constant_velocity local_level local_trend",

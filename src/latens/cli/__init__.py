@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import latens
-from latens.cli import words
+from latens.cli import track, words
 from latens.cli.options import (
     Actions,
     By,
@@ -171,6 +171,9 @@ def fit(
     fitting.run(source, choices, out or Path(f"{file.stem}-latens"))
 
 
+app.command()(track.track)
+
+
 @app.command()
 def apply(
     context: typer.Context,
@@ -182,7 +185,8 @@ def apply(
         Mode,
         Option(
             help="decode: the likeliest path. smooth: probabilities given all rows. "
-            "filter: given the rows so far. forecast: the steps to come."
+            "filter: given the rows so far. forecast: the steps to come. "
+            "For a continuous state, decode is smooth."
         ),
     ] = Mode.DECODE,
     steps: Annotated[
@@ -221,7 +225,7 @@ def apply(
 ) -> None:
     """Decode, smooth, filter or forecast a table with a saved model."""
     if stream:
-        batch = "steps paths out time actions inputs sheet date_format"
+        batch = "steps paths out actions inputs sheet"
         refuse(context, batch + " mode" * (mode is not Mode.FILTER), "cannot go with --stream")
     else:
         refuse(context, "lag state", "goes with --stream")

@@ -1,13 +1,15 @@
 """`latens apply` and `latens sample`."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from latens import storage
+from latens import catalog, storage
 from latens.arrays import Array
 from latens.checks import check_size
 from latens.cli import inputs, terminal
@@ -41,16 +43,21 @@ class Coming:
                 raise ModelError(f"this model needs --inputs, a file of {list(model.covariates)}")
             steps = self.steps or usual
             return steps, {model.action: self._repeated(model, steps)} if model.actions else {}
-        roles = inputs.input_roles(model)
+        return self.from_file(dialect, **inputs.input_roles(model))
+
+    def from_file(
+        self, dialect: Dialect, covariates: Sequence[str], **roles: Any
+    ) -> tuple[int, dict[str, Array]]:
+        assert self.file is not None
         source = inputs.Source(self.file, replace(dialect, sheet=None), None, [], [])
-        series = source.read(observes=False, **roles)
+        series = source.read(observes=False, covariates=covariates, **roles)
         data = series.data
         if (self.steps or 0) > data.n_steps:
             raise DataError(f"{self.file} has {data.n_steps} rows, too few for {self.steps} steps")
         steps = self.steps or data.n_steps
         used = data.take(np.arange(steps))
         with inputs.in_terms_of(source, series), data.naming_rows():
-            for name in model.covariates:
+            for name in covariates:
                 Covariates(1, (name,)).read(used)
         return steps, dict(used.inputs)
 
@@ -72,8 +79,17 @@ def apply(
     out: Path | None,
 ) -> None:
     inputs.refuse_to_overwrite([out] if out else [], model_path, source.path, coming.file)
-    model, habits = inputs.load_model(model_path)
+    saved, notes = catalog.load_with_notes(model_path)
+    habits = inputs.habits_in(notes)
     source = source.with_gaps_of(habits)
+    if inputs.is_gaussian(saved):
+        from latens.cli.track_applying import Saved
+
+        if n_paths:
+            raise ModelError("--paths needs an HMM, and this model's state is continuous")
+        write_table(Saved(saved, notes).apply(source, mode, coming, _FORECAST_STEPS), out)
+        return
+    model = inputs.as_hmm(saved, model_path)
     series = source.read_for(model, usual_by=habits.by, usual_time=habits.time)
     terminal.warn(*describe_columns(source.path.name, series))
     data = series.data.replace(columns=model.columns or series.data.columns)
@@ -101,7 +117,13 @@ def _best_paths(model: HMM, data: Sequences, count: int) -> dict[str, Array]:
 
 def sample(model_path: Path, coming: Coming, seed: int | None, out: Path | None) -> None:
     inputs.refuse_to_overwrite([out] if out else [], model_path, coming.file)
-    model, _ = inputs.load_model(model_path)
+    saved, notes = catalog.load_with_notes(model_path)
+    if inputs.is_gaussian(saved):
+        from latens.cli.track_applying import Saved
+
+        write_table(Saved(saved, notes).sample(coming, _SAMPLE_STEPS, seed), out)
+        return
+    model = inputs.as_hmm(saved, model_path)
     steps, given = coming.read(model, Dialect(), _SAMPLE_STEPS)
     frame = model.sample(steps, seed, given).to_frame()
     columns = [pl.Series(name, values.tolist(), strict=False) for name, values in given.items()]

@@ -1,7 +1,5 @@
 """`latens fit`."""
 
-import errno
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +45,7 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
         raise ModelError(f"--states must be 'auto' or a number from 1 up, not {choices.states!r}")
     targets = [out / name for name in _OUTPUTS[: 3 + choices.intervals]]
     inputs.refuse_to_overwrite(targets, source.path, choices.start)
-    _check_folder(out)
+    inputs.check_folder(out)
     if not choices.intervals and (out / _OUTPUTS[3]).exists():
         raise ModelError(
             f"{out / _OUTPUTS[3]} would not describe the new model; give --intervals, remove it, "
@@ -138,15 +136,6 @@ def _refine(
     with inputs.in_terms_of(source, series):
         frozen = inputs.listed(choices.freeze)
         return series, start.fit(series.data, labels=choices.labels, frozen=frozen)
-
-
-def _check_folder(out: Path) -> None:
-    """Fail before the work, and not after it."""
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir():
-        raise NotADirectoryError(errno.ENOTDIR, "--out must be a folder", str(nearest))
-    if not os.access(nearest, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(nearest))
 
 
 def _emissions_by_column(option: str) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """From command-line options to data, and from results to tables."""
 
 import contextlib
+import errno
+import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,15 +37,28 @@ class Habits(NamedTuple):
 
 def load_model(path: Path) -> tuple[HMM, Habits]:
     model, notes = catalog.load_with_notes(path)
-    if not isinstance(model, HMM):
-        raise ModelFileError(f"{path} holds a {type(model).__name__}, and not a whole model")
+    return as_hmm(model, path), habits_in(notes)
 
+
+def as_hmm(model: Any, path: Path) -> HMM:
+    if not isinstance(model, HMM):
+        wanted = "an HMM" if hasattr(model, "online") else "a whole model"
+        raise ModelFileError(f"{path} holds a {type(model).__name__}, and not {wanted}")
+    return model
+
+
+def is_gaussian(model: Any) -> bool:
+    """Asked by name, so that commands for HMMs never import these."""
+    return type(model).__name__ in ("LinearGaussian", "SwitchingGaussian")
+
+
+def habits_in(notes: Mapping[str, Any]) -> Habits:
     def names(field: str) -> list[str] | None:
         own = notes["table"].get(field) if isinstance(notes.get("table"), dict) else None
         is_valid = isinstance(own, list) and all(isinstance(name, str) for name in own)
         return own if is_valid else None
 
-    return model, Habits(*map(names, Habits._fields))
+    return Habits(*map(names, Habits._fields))
 
 
 def listed(option: Sequence[str] | None) -> list[str]:
@@ -73,13 +88,16 @@ class Source:
         return read_series(self.path, self.dialect, request)
 
     def read_for(self, model: HMM, **roles: Any) -> Series:
-        """`--columns` stand in for the model's own, in order."""
-        source = replace(self, columns=self.columns or list(model.columns or ()) or None)
         symbols = symbols_of_columns(model)
-        series = source.read(known_symbols=symbols, **input_roles(model), **roles)
-        if len(series.data.columns or ()) != len(symbols):
+        roles |= {"known_symbols": symbols, **input_roles(model)}
+        return self.read_columns(model.columns, len(symbols), **roles)
+
+    def read_columns(self, names: Sequence[str] | None, count: int, **roles: Any) -> Series:
+        """`--columns` stand in for the model's own, in order."""
+        series = replace(self, columns=self.columns or list(names or ()) or None).read(**roles)
+        if len(series.data.columns or ()) != count:
             raise DataError(
-                f"{self.path}: the model observes {counted(len(symbols), 'column')}, but "
+                f"{self.path}: the model observes {counted(count, 'column')}, but "
                 f"{list(series.data.columns or ())} were read; name them with --columns"
             )
         return series
@@ -94,6 +112,15 @@ def refuse_to_overwrite(targets: Iterable[Path], *sources: Path | None) -> None:
     for target in targets:
         if target.exists() and any(target.samefile(path) for path in existing):
             raise LatensError(f"writing {target} would replace the input; choose another place")
+
+
+def check_folder(out: Path) -> None:
+    """Fail before the work, and not after it."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "--out must be a folder", str(nearest))
+    if not os.access(nearest, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(nearest))
 
 
 @contextlib.contextmanager
@@ -118,15 +145,18 @@ def spare(name: str, taken: Container[str]) -> str:
 def states_table(
     series: Series, model: HMM, states: Ints, probs: Floats, extra: Mapping[str, Array]
 ) -> pl.DataFrame:
-    """A row for each row of the file, in its order: keys, observations, state, probabilities."""
-    data = series.data
     results: dict[str, Any] = {"state": model.name_states(states)}
     results |= {f"p_{name}": p.round(6) for name, p in zip(model.states, probs.T, strict=True)}
-    results |= extra
+    return beside_input(series, results | dict(extra))
+
+
+def beside_input(series: Series, results: Mapping[str, Array]) -> pl.DataFrame:
+    """A row for each row of the file, in its order: keys, observations and these results."""
+    data = series.data
     observed = zip(data.columns or (), data.values.T, strict=True)
     echoed = {spare(name, results): tidy_column(values) for name, values in observed}
     keys = {spare(name, results): values for name, values in data.origin.keys.items()}
-    frame: pl.DataFrame = replace(data.origin, keys=keys).frame(echoed | results)
+    frame: pl.DataFrame = replace(data.origin, keys=keys).frame({**echoed, **results})
     return frame.with_columns(_whole_if_possible(frame[name]) for name in echoed)
 
 

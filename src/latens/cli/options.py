@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _READING = "Reading the file"
 
 File = Annotated[Path, Argument(help="A CSV, TSV, Parquet or xlsx file, with a row for each step.")]
-ModelFile = Annotated[Path, Argument(help="A model.json from `latens fit` or `latens.save`.")]
+ModelFile = Annotated[Path, Argument(help="A model.json from `fit`, `track` or `latens.save`.")]
 Columns = Annotated[
     list[str] | None, Option(metavar="A,B", help="Columns to observe.", show_default="found")
 ]

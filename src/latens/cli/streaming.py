@@ -5,17 +5,17 @@ import io
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from latens import catalog, storage
 from latens.cli import inputs
 from latens.errors import DataError, ModelError, ModelFileError
 from latens.hmm.model import HMM
 from latens.tables.delimited import as_text
-from latens.tables.stream import RowReader
+from latens.tables.stream import RowReader, Symbols
 from latens.tables.writing import inert
 from latens.tracker import Estimate, Tracker
 
@@ -24,10 +24,57 @@ _SAVE_EVERY_SECONDS = 5.0
 Key = tuple[str, ...]
 
 
+class Follower(Protocol):
+    """What one kind of model reads in a row, and answers."""
+
+    columns: Sequence[str]
+    is_named: bool
+    symbols: Sequence[Symbols]
+    inputs: dict[str, Any]
+    """The symbols of each input column, or None for numbers."""
+
+    def begin(self, reader: RowReader) -> None: ...
+    def header(self, lag: int) -> list[str]: ...
+    def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]: ...
+    def answer(self, estimate: Any, lag: int) -> list[object]: ...
+
+
+class StateFollower:
+    def __init__(self, model: HMM, source: inputs.Source) -> None:
+        for name, given in (("time", source.time), ("date-format", source.dialect.date_format)):
+            if given is not None:
+                raise ModelError(f"--{name} cannot go with --stream for an HMM")
+        self.columns: Sequence[str] = model.column_names
+        self.symbols: Sequence[Symbols] = inputs.symbols_of_columns(model)
+        self.is_named, self._states = bool(model.columns), model.states
+        self.inputs: dict[str, Any] = dict.fromkeys(model.covariates)
+        self.inputs |= {model.action: model.actions} if model.actions else {}
+        self._names = [inert(str(own)) for own in model.states]
+
+    def begin(self, reader: RowReader) -> None:
+        """An HMM reads no other columns."""
+
+    def header(self, lag: int) -> list[str]:
+        answers = ["state", *(f"p_{name}" for name in self._states)]
+        return [*answers, "surprise", *(f"lagged_{name}" for name in answers if lag)]
+
+    def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]:
+        return named
+
+    def answer(self, estimate: Estimate, lag: int) -> list[object]:
+        later = self._summary(estimate.smoothed) if lag else []
+        return [*self._summary(estimate.probs), round(estimate.surprise, 6) + 0.0, *later]
+
+    def _summary(self, probs: Any) -> list[object]:
+        if probs is None:
+            return [""] * (1 + len(self._names))
+        return [self._names[probs.argmax()], *(round(p, 6) for p in probs.tolist())]
+
+
 class Trackers:
     """A tracker for each sequence, kept in a file if there is one."""
 
-    def __init__(self, model: HMM, lag: int, path: Path | None) -> None:
+    def __init__(self, model: Any, lag: int, path: Path | None) -> None:
         self._model, self._lag, self._path = model, lag, path
         self._trackers: dict[Key, Tracker] = {(): Tracker(model, lag)}
         self._due = 0.0
@@ -103,7 +150,15 @@ class _Stopper:
 
 def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -> None:
     inputs.refuse_to_overwrite([state] if state else [], model_path, source.path)
-    model, habits = inputs.load_model(model_path)
+    model, notes = catalog.load_with_notes(model_path)
+    habits = inputs.habits_in(notes)
+    follower: Follower
+    if inputs.is_gaussian(model):
+        from latens.cli.track_streaming import MomentFollower
+
+        follower = MomentFollower(model, notes, source)
+    else:
+        follower = StateFollower(inputs.as_hmm(model, model_path), source)
     source, trackers = source.with_gaps_of(habits), Trackers(model, lag, state)
     is_piped = source.path == inputs.STANDARD_INPUT
     with ExitStack() as stack:
@@ -112,7 +167,7 @@ def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -
         stack.callback(trackers.save)
         try:
             lines = as_text(raw, source.dialect.encoding, "surrogateescape")
-            _follow(model, lines, source, habits, trackers, stopper)
+            _follow(follower, lines, source, habits, trackers, stopper)
         except DataError as error:
             raise DataError(f"{'standard input' if is_piped else source.path}: {error}") from None
         finally:
@@ -120,28 +175,26 @@ def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -
 
 
 def _follow(
-    model: HMM,
+    follower: Follower,
     lines: io.TextIOBase,
     source: inputs.Source,
     habits: inputs.Habits,
     trackers: Trackers,
     stopper: _Stopper,
 ) -> None:
-    n_dims = model.emission.n_dims
-    observed = inputs.listed(source.columns) or list(model.column_names)
-    if len(set(observed)) != n_dims:
+    n_dims = len(follower.columns)
+    observed = inputs.listed(source.columns) or list(follower.columns)
+    if len(set(observed)) != n_dims or len(observed) != n_dims:
         raise DataError(f"the model observes {n_dims} columns, but --columns names {observed}")
-    read: dict[str, Any] = dict.fromkeys(model.covariates)
-    read |= {model.action: model.actions} if model.actions else {}
-    wanted = dict(zip(observed, inputs.symbols_of_columns(model), strict=True)) | read
-    reader = RowReader(lines, source.dialect, wanted, not (source.columns or model.columns))
+    wanted = dict(zip(observed, follower.symbols, strict=True)) | follower.inputs
+    reader = RowReader(lines, source.dialect, wanted, not (source.columns or follower.is_named))
+    follower.begin(reader)
     keys = _key_places(reader, source, habits)
     trackers.check_keys(len(keys))
 
-    answers = ["state", *(f"p_{name}" for name in model.states)]
-    answers += ["surprise", *(f"lagged_{name}" for name in answers if trackers[()].lag)]
+    answers = follower.header(trackers[()].lag)
     out = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="", write_through=True)
-    writer, names = csv.writer(out, lineterminator="\n"), [inert(str(own)) for own in model.states]
+    writer = csv.writer(out, lineterminator="\n")
     try:
         writer.writerow(
             inert(own) for own in [*(inputs.spare(n, answers) for n in reader.names), *answers]
@@ -153,12 +206,13 @@ def _follow(
             try:
                 if not all(key):
                     raise DataError("step: the row's sequence is unknown; see --by")
-                given = dict(zip(read, values[n_dims:], strict=True)) or None
-                estimate = trackers[key].step(values[:n_dims], given)
+                named = dict(zip(follower.inputs, values[n_dims:], strict=True))
+                given = follower.given(cells, named, trackers[key].n_steps)
+                estimate = trackers[key].step(values[:n_dims], given or None)
             except DataError as error:
                 problem = str(error).removeprefix("step").lstrip(" 0123456789")
                 raise DataError(f"row {reader.row_number}{problem}") from None
-            row = [*map(inert, cells), *_answer(estimate, names, trackers[key].lag)]
+            row = [*map(inert, cells), *follower.answer(estimate, trackers[key].lag)]
             writer.writerow(row)
             out.flush()
             trackers.save(only_if_due=True)
@@ -173,13 +227,3 @@ def _key_places(reader: RowReader, source: inputs.Source, habits: inputs.Habits)
     if len(places) < len(names) and source.by is not None:
         raise DataError(f"--by names {names}, but the columns are {reader.names}")
     return places if len(places) == len(names) else []
-
-
-def _answer(estimate: Estimate, names: list[str], lag: int) -> list[object]:
-    def summary(probs: Any) -> list[object]:
-        if probs is None:
-            return [""] * (1 + len(names))
-        return [names[probs.argmax()], *(round(p, 6) for p in probs.tolist())]
-
-    later = summary(estimate.smoothed) if lag else []
-    return [*summary(estimate.probs), round(estimate.surprise, 6) + 0.0, *later]

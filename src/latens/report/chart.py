@@ -89,6 +89,10 @@ class Chart:
         path = "".join(f"M{a},{b}v{top - b}" for (a, b), (_, top) in ends)
         self.marks.append(Mark(path, stroke=colour, width=width))
 
+    def band(self, x: Array, low: Floats, high: Floats, colour: str) -> None:
+        outline = self._through(np.append(x, x[::-1]), np.append(high, low[::-1]))
+        self.marks.append(Mark(outline + "Z", fill=colour))
+
     def steps(self, edges: Array, heights: Floats, colour: str) -> None:
         """The area under a height for each interval between `edges`."""
         outline = self._through(np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1))

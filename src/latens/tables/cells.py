@@ -29,15 +29,15 @@ STYLES = {
     for mark, group in (".,", ",.")
 }
 
-_DAYS = (
+DAYS = (
     *(order.replace("_", mark) for order in ("%Y_%m_%d", "%d_%m_%Y", "%m_%d_%Y") for mark in "-/."),
     *(order.replace("_", mark) for order in ("%d_%m_%y", "%m_%d_%y") for mark in "-/."),
     *(f"%d{mark}%B{mark}{year}" for mark in " -" for year in ("%Y", "%y")),
     "%B %d, %Y",
     "%B %d %Y",
 )
-_CLOCKS = ("%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
-_MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%B %Y", "%B-%Y", "%B-%y", "%YM%m")
+CLOCKS = ("%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S %p", "%H:%M:%S%.f%#z", "%H:%M%#z")
+MONTH_FORMS = ("%Y-%m", "%Y/%m", "%m/%Y", "%B %Y", "%B-%Y", "%B-%y", "%YM%m")
 _LIKE_TIME = re.compile(
     r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}-\d\d-\d\dT|\d{1,2}:\d\d|\d{4}[-/M]\d\d?$|\d\d?/\d{4}$"
     r"|\d{4}[- ]?Q[1-4]$|Q[1-4][- ]?\d{4}$"
@@ -272,18 +272,18 @@ def _plain_times(text: pl.Series, example: str) -> tuple[pl.Series, list[str]]:
     cells = text.str.replace(r"(\d)T(\d)", "$1 $2").str.replace(r" ?(Z|UTC)$", "+00:00")
     cells = cells.str.replace(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
     if re.match(r"\d{1,2}:\d\d", example):
-        cells, formats = "1970-01-01 " + cells, [f"%Y-%m-%d {clock}" for clock in _CLOCKS]
+        cells, formats = "1970-01-01 " + cells, [f"%Y-%m-%d {clock}" for clock in CLOCKS]
     elif ":" in example:
         # Spreadsheets leave out the clock at midnight.
         cells = cells.zip_with(
             cells.str.contains(":"), cells + (" 0:00" + ":00" * (example.count(":") > 1))
         )
-        formats = [f"{day} {clock}" for day in _DAYS for clock in _CLOCKS]
+        formats = [f"{day} {clock}" for day in DAYS for clock in CLOCKS]
         formats.append("%B %d %H:%M:%S %Y")
     elif len(re.findall(r"\d+|[A-Za-z]{3,}", example)) == 2:
-        cells, formats = cells + " 1", [f"{month} %d" for month in _MONTHS]
+        cells, formats = cells + " 1", [f"{month} %d" for month in MONTH_FORMS]
     else:
-        formats = list(_DAYS)
+        formats = list(DAYS)
     one = cells.filter(text == example).head(1)
     # %Y would also take a day, or a year of two digits, for a year of the first century.
     return cells, [form for form in formats if (_parse_times(one, form).dt.year()[0] or 0) > 99]

@@ -21,6 +21,8 @@ class Meaning(StrEnum):
     LABEL = "label"
     """Of the sequence that a row belongs to."""
     IDENTIFIER = "identifier"
+    TEXT = "text"
+    """Where only measurements are wanted."""
 
 
 CALENDAR_PARTS = ("year", "quarter", "month", "week", "day", "hour", "minute", "second")
@@ -35,6 +37,8 @@ _TIME_WORDS = {
     *"t ts time timestamp datetime date yr elapsed uptime seconds sec ms".split(),
     *"step tstep frame epoch tick".split(),
 }
+_CLOCK_NAME = re.compile(r"(t|ts|time|timestamp)( (s|sec|seconds|ms|min|h|days))?")
+_SPAN_NAME = re.compile(r"(year|month|week|day|hour|minute|sec|milli|micro)s|m?jd")
 _INDEX_NAME = re.compile(r"unnamed \d+|index|idx|row|rownames|row (id|no|number)|level \d+")
 _LABEL_NAME = re.compile(
     r"(.* )?id|id .*|subject|participant|patient|animal|individual|block|session|trial|run|"
@@ -48,6 +52,21 @@ _MOST_WORDS = 200
 def words_of(name: str) -> list[str]:
     """A name as lower-case words, however they were joined."""
     return re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower())
+
+
+def could_be_time(column: Column, meaning: Meaning) -> bool:
+    """For models that read the time, which would otherwise track it as a measurement."""
+    name = " ".join(words_of(column.name))
+    if meaning in (Meaning.ONE_WAY, Meaning.ROW_NUMBER):
+        return bool(_SPAN_NAME.fullmatch(name))
+    # T is a temperature.
+    is_named = bool(_CLOCK_NAME.fullmatch(name)) and column.name != "T"
+    return is_named and meaning is Meaning.OBSERVATION and column.kind == "number"
+
+
+def is_named_as_label(name: str) -> bool:
+    words = words_of(name)
+    return bool(_LABEL_NAME.fullmatch(" ".join(words))) and not _CODE_WORDS.intersection(words)
 
 
 def meaning_of(column: Column, is_alone: bool, is_saved_index: bool) -> Meaning:
@@ -70,7 +89,7 @@ def meaning_of(column: Column, is_alone: bool, is_saved_index: bool) -> Meaning:
     ):
         return meaning
     if column.kind == "text" or column.is_whole:
-        if _LABEL_NAME.fullmatch(name) and not _CODE_WORDS.intersection(words):
+        if is_named_as_label(column.name):
             return Meaning.LABEL if 3 * distinct <= n_rows else Meaning.IDENTIFIER
         # Each value fills one stretch, and never returns.
         if column.text.rle().len() == distinct and 10 * distinct <= n_rows:

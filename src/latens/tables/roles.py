@@ -15,8 +15,9 @@ from latens.errors import DataError, RowError
 from latens.frames import Origin
 from latens.sequences import Sequences, stack_columns
 from latens.tables.cells import Column, interpret, spellings
-from latens.tables.meaning import Meaning, meaning_of
+from latens.tables.meaning import Meaning, could_be_time, is_named_as_label, meaning_of
 from latens.tables.reading import Dialect, Table, read_table
+from latens.tables.stamps import Stamps
 from latens.tables.timing import Clock, find_time
 
 _NOT_WORTH_KEEPING = (Meaning.OBSERVATION, Meaning.EMPTY, Meaning.CONSTANT, Meaning.SAVED_INDEX)
@@ -44,6 +45,10 @@ class Request:
     usual_by: Sequence[str] | None = None
     """The columns that were given this role for another file, and keep it if they are here."""
     usual_time: Sequence[str] | None = None
+    measures: bool = False
+    """Whether the observations are measurements, which are numbers and may rise steadily."""
+    is_timed: bool = False
+    """Whether the model reads the times, which then go into the data."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Series:
     left_out: dict[str, str]
     """Why each unused column is."""
     notes: list[str]
+    stamps: Stamps | None = None
+    """For a model that reads the times, if the file has any."""
 
 
 def read_series(path: Path, dialect: Dialect, request: Request) -> Series:
@@ -133,8 +140,18 @@ class _Roles:
         time = list(
             find_time(self.columns, self.meanings) if request.time is None else request.time
         )
+        if request.is_timed and request.time is None and not time and len(self.columns) > 1:
+            time = [n for n, own in self.meanings.items() if could_be_time(self.columns[n], own)][
+                :1
+            ]
+            self.meanings |= dict.fromkeys(time, Meaning.TIME)
         clock = Clock.of([self._checked(name) for name in time]) if time else None
+        if request.measures:
+            self._find_measurements(clock is not None)
         by = list(self._find_labels(clock) if request.by is None else request.by)
+        for name in self._meant_as(Meaning.OBSERVATION) if request.measures else ():
+            if self.columns[name].kind == "text":
+                self.meanings[name] = Meaning.TEXT
         observed = list(
             request.columns or (n for n in self._meant_as(Meaning.OBSERVATION) if n not in by)
         )
@@ -146,7 +163,7 @@ class _Roles:
         owner, names = self._owners(by)
         rows = np.argsort(owner, kind="stable")
         if clock:
-            rows = clock.order(owner, request.time is not None, self.notes)
+            rows = clock.order(owner, request.time is not None, self.notes, request.is_timed)
 
         known = chain(request.known_symbols, repeat(None))
         unused = {
@@ -155,9 +172,14 @@ class _Roles:
         keys = by + time + [n for n, meaning in unused.items() if meaning not in _NOT_WORTH_KEEPING]
         keys += [name for name in self.inputs.values() if name not in (*keys, request.action)]
         values = list(map(self._values, observed, known)) or [np.empty((len(rows), 0))]
+        offsets, stamps = np.append(0, np.bincount(owner).cumsum()), None
+        if clock and request.is_timed:
+            parts = [self.columns[name] for name in time]
+            stamps = Stamps.of(clock, parts, rows, offsets, self.notes)
         data = Sequences._trusted(
             values=stack_columns(values)[rows],
-            offsets=np.append(0, np.bincount(owner).cumsum()),
+            offsets=offsets,
+            times=stamps and stamps.times,
             inputs={asked: self._input(asked, name)[rows] for asked, name in self.inputs.items()},
             names=names,
             columns=tuple(observed),
@@ -165,7 +187,23 @@ class _Roles:
         )
         labels = clock.text.gather(rows).fill_null("").to_list() if clock else None
         left_out = {name: meaning.value for name, meaning in unused.items()}
-        return Series(data, by, time, labels, self.table.row_numbers[rows], left_out, self.notes)
+        numbers = self.table.row_numbers[rows]
+        return Series(data, by, time, labels, numbers, left_out, self.notes, stamps)
+
+    def _find_measurements(self, has_time: bool) -> None:
+        """A position may only rise, and a slow reading in whole numbers looks like a label."""
+
+        def observe(names: list[str]) -> None:
+            numeric = (name for name in names if self.columns[name].kind == "number")
+            self.meanings |= dict.fromkeys(numeric, Meaning.OBSERVATION)
+
+        observe(self._meant_as(Meaning.ONE_WAY))
+        slow = [name for name in self._meant_as(Meaning.LABEL) if not is_named_as_label(name)]
+        # With a time, labels show in the times that they tell apart.
+        observe(slow if has_time else [])
+        for names in (slow, self._meant_as(Meaning.ROW_NUMBER), self._meant_as(Meaning.CONSTANT)):
+            kinds = {self.columns[name].kind for name in self._meant_as(Meaning.OBSERVATION)}
+            observe([] if self.request.columns or "number" in kinds else names)
 
     def _find_labels(self, clock: Clock | None) -> list[str]:
         labels = self._meant_as(Meaning.LABEL)
@@ -222,6 +260,10 @@ class _Roles:
         may_be_text = is_input or request.all_symbols or name in request.as_symbols
         if column.kind == "time":
             raise DataError(f"the column {name!r} holds times, which cannot be observations")
+        if column.kind == "text" and request.measures:
+            row = column.text.cast(pl.Float64, strict=False).is_null() & column.text.is_not_null()
+            first = row.arg_true()[0] if row.any() else 0
+            raise self._fail(name, first, f"{column.text[first]!r} is not a measurement")
         if column.kind == "text" or (may_be_text and column.fault):
             self._note_spellings(column)
             return np.array(column.text.to_list(), object)

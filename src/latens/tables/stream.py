@@ -156,14 +156,14 @@ class RowReader:
         if cell.lower() in MISSING or (symbols is None and is_blank(cell)):
             return None
         try:
-            number = self._number(cell)
+            number = self.number(cell)
         except ValueError as error:
             if symbols is not None:
                 return None if is_blank(cell) and str not in map(type, symbols.values()) else cell
             raise DataError(f"row {self.row_number}, column {name!r}: {cell!r} {error}") from None
         return None if number in self._sentinels else number
 
-    def _number(self, cell: str) -> float:
+    def number(self, cell: str) -> float:
         if self._mark == "." and (number := _plain(cell)) is not None:
             return number
         bare = re.sub(UNIT, r"\1", cell.replace("\u2212", "-"))

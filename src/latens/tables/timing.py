@@ -13,14 +13,14 @@ from latens.tables.cells import Column, counted
 from latens.tables.meaning import CALENDAR_PARTS, MONTHS, Meaning, words_of
 
 
-def _is_time_of_day(column: Column) -> bool:
+def is_time_of_day(column: Column) -> bool:
     return column.kind == "time" and bool(re.match(r"\d\d?:", column.text.drop_nulls()[0]))
 
 
 def find_time(columns: Mapping[str, Column], meanings: Mapping[str, Meaning]) -> list[str]:
     """The columns that together give the time, from the coarsest to the finest."""
     times = [columns[name] for name, meaning in meanings.items() if meaning is Meaning.TIME]
-    clocks = [column.name for column in times if _is_time_of_day(column)]
+    clocks = [column.name for column in times if is_time_of_day(column)]
     parts = {
         " ".join(words_of(name)): name
         for name, meaning in meanings.items()
@@ -48,8 +48,8 @@ class Clock:
 
     @classmethod
     def of(cls, parts: Sequence[Column]) -> "Clock":
-        readings = np.column_stack([_reading(part) for part in parts])
-        is_metric = len(parts) == 1 or [_is_time_of_day(part) for part in parts] == [False, True]
+        readings = np.column_stack([reading_of(part) for part in parts])
+        is_metric = len(parts) == 1 or [is_time_of_day(part) for part in parts] == [False, True]
         is_metric &= len(parts) == 1 or parts[0].kind == "time"
         numbers = readings.sum(1)
         if not is_metric:
@@ -59,10 +59,13 @@ class Clock:
         first = parts[0]
         is_part = first.kind != "time" and " ".join(words_of(first.name)) in CALENDAR_PARTS[1:]
         name = ", ".join(part.name for part in parts)
-        return cls(name, text, numbers, is_metric, is_part or _is_time_of_day(first))
+        return cls(name, text, numbers, is_metric, is_part or is_time_of_day(first))
 
-    def order(self, owner: Ints, was_given: bool, notes: list[str]) -> Ints:
-        """The rows by sequence and time. A time that was only guessed defers more to the file."""
+    def order(self, owner: Ints, was_given: bool, notes: list[str], is_timed: bool = False) -> Ints:
+        """The rows by sequence and time. A time that was only guessed defers more to the file.
+
+        Unless the model `is_timed`, each row is one step, and uneven times get a note.
+        """
         rows = np.argsort(owner, kind="stable")
         steps, undated = self._steps(owner, rows), np.flatnonzero(np.isnan(self.numbers)).tolist()
         if undated and ((steps < 0).any() or undated[-1] == len(rows) - 1):
@@ -95,7 +98,7 @@ class Clock:
                     first_back,
                 )
             notes.append(f"The rows were not in order of {self.name}, and were sorted by it.")
-        notes += self._describe_uneven(steps, rows)
+        notes += [] if is_timed else self._describe_uneven(steps, rows)
         return rows
 
     def _steps(self, owner: Ints, rows: Ints) -> Floats:
@@ -120,7 +123,7 @@ class Clock:
         return notes
 
 
-def _reading(column: Column) -> Floats:
+def reading_of(column: Column) -> Floats:
     if column.numbers is not None:
         return column.numbers
     months = column.text.str.to_lowercase().str.head(3).cast(pl.Enum(MONTHS), strict=False)

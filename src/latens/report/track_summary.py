@@ -1,0 +1,64 @@
+"""Tracked measurements in words and small tables, for the terminal and the page alike."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from latens.arrays import Floats
+from latens.kalman.choosing import KINDS, UNITS, TrackFit
+from latens.report.summary import number
+from latens.tables.cells import counted
+from latens.tables.roles import Series
+
+_MOST_NAMED = 5
+
+
+class Estimates(NamedTuple):
+    """One column's results."""
+
+    name: str
+    readings: Floats
+    means: Floats
+    """(T, depth): the value, and then any rates of change."""
+    deviations: Floats
+    ahead: Floats
+    """The means of the coming readings, for one sequence after another."""
+    ahead_deviations: Floats
+
+
+def time_unit(fit: TrackFit, series: Series) -> str:
+    if series.stamps is None:
+        return "row"
+    named = {seconds: name for name, seconds in UNITS.items()}
+    return named.get(fit.model.time_unit or 0) or f"unit of {', '.join(series.time)}"
+
+
+def _sized(variance: float) -> list[str]:
+    return [number(variance, variance / 100), number(math.sqrt(variance), math.sqrt(variance) / 10)]
+
+
+def noise_table(fit: TrackFit, series: Series) -> tuple[list[str], list[list[str]]]:
+    rows, unit = [], time_unit(fit, series)
+    for name, kind, part in zip(fit.model.column_names, fit.kinds, fit.parts, strict=True):
+        rows.append([name, KINDS[kind].title, "measurement", *_sized(part.observation_noise[0, 0])])
+        moving = list(zip(part.states, part.process_noise.diagonal(), strict=True))
+        for state, variance in moving[1 - KINDS[kind].n_noises :]:
+            rows.append(["", "", f"{state}, in one {unit}", *_sized(variance)])
+    return ["column", "model", "noise of", "variance", "sd"], rows
+
+
+def describe_outliers(fit: TrackFit, series: Series) -> list[str]:
+    lines = []
+    for d, name in enumerate(fit.model.column_names):
+        if len(steps := np.flatnonzero(fit.outliers[:, d])):
+            named = [
+                f"{series.data.values[step, d]:.10g} in row {series.row_numbers[step]}"
+                for step in steps[:_MOST_NAMED]
+            ]
+            more = ", ..." * (len(steps) > _MOST_NAMED)
+            lines.append(
+                f"Left out {counted(len(steps), 'outlier')} of {name}: {', '.join(named)}{more}. "
+                "If such values are real, give --keep-outliers."
+            )
+    return lines
