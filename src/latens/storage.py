@@ -24,20 +24,21 @@ class Savable:
         raise NotImplementedError
 
 
-def write_files(contents: Mapping[Path, str]) -> None:
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Write all the files beside their targets, and only then put them in place."""
     staged: dict[Path, Path] = {}
     try:
-        for path, text in contents.items():
+        for path, given in contents.items():
+            content = given.encode() if isinstance(given, str) else given
             if path.is_dir():
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(path))
             if path.exists() and not path.is_file():
                 # A device or a pipe can be written to, but must not be replaced.
-                path.write_text(text, encoding="utf-8")
+                path.write_bytes(content)
                 continue
             target = path.resolve()
             staged[target] = target.with_name(f".latens-{secrets.token_hex(6)}.tmp")
-            _stage(staged[target], target, text)
+            _stage(staged[target], target, content)
         with _uninterrupted():
             for target, draft in staged.items():
                 draft.replace(target)
@@ -47,12 +48,12 @@ def write_files(contents: Mapping[Path, str]) -> None:
                 draft.unlink()
 
 
-def _stage(draft: Path, target: Path, text: str) -> None:
+def _stage(draft: Path, target: Path, content: bytes) -> None:
     try:
-        with draft.open("x", encoding="utf-8", newline="") as file:
+        with draft.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(text)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

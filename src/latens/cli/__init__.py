@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 import latens
-from latens.cli import track, words
+from latens.cli import localize, track, words
 from latens.cli.options import (
     Actions,
     By,
@@ -262,6 +262,9 @@ def sample(
     from latens.cli import applying
 
     applying.sample(model, applying.Coming(steps, actions, inputs), seed, out)
+
+
+app.command()(localize.localize)
 
 
 def main() -> None:

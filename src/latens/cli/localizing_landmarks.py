@@ -1,0 +1,145 @@
+"""`latens localize` among landmarks."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from latens.arrays import Array, Floats
+from latens.cli import inputs
+from latens.cli.localizing import TIME, LogTable, Request
+from latens.errors import DataError, LatensError
+from latens.report.scenes import MOST_FRAMES, landmark_scene
+from latens.robot import MonteCarloLocalizer
+from latens.robot.monte_carlo import FilteredTrack, Track
+from latens.robot.monte_carlo_log import ODOMETRY, READINGS
+from latens.sequences import tidy_column
+from latens.tables.cells import counted
+
+_SIMULATED = ("simulated_odometry.csv", "simulated_readings.csv", "simulated_truth.csv")
+_SPELLINGS = {
+    "time": TIME[:-1],
+    "subject": ("subject", "landmark", "id", "landmark id", "name", "tag"),
+    "v": ("v", "speed", "velocity", "forward velocity", "linear velocity"),
+    "omega": ("omega", "w", "turn rate", "angular velocity", "yaw rate"),
+    "range": ("range", "distance", "r"),
+    "bearing": ("bearing", "angle", "b"),
+}
+_SETTLING_SECONDS = 60.0
+
+
+def run(request: Request, start: str | None, smooth: bool, particles: int | None) -> None:
+    request.check(_SIMULATED)
+    places = _read_landmarks(LogTable(request.map, request.dialect))
+    options: dict[str, Any] = {} if particles is None else {"n_particles": particles}
+    localizer = MonteCarloLocalizer(places, rng=request.seed, start=_pose(start), **options)
+    simulated: dict[str, pl.DataFrame] = {}
+    truth: Any = None
+    if request.log is None:
+        sample = localizer.sample(request.simulate or 0, request.seed)
+        schemas = (ODOMETRY, READINGS, ("time", "x", "y", "theta"))
+        for file, rows, names in zip(_SIMULATED, sample, schemas, strict=True):
+            columns = (tidy_column(own).tolist() for own in rows.T)
+            simulated[file] = pl.DataFrame(dict(zip(names, columns, strict=True)))
+        odometry, readings, truth = simulated.values()
+    else:
+        odometry, readings = _read_logs(request)
+        if request.truth is not None:
+            truth = _read(LogTable(request.truth, request.dialect), "a true path", "time x y")
+
+    filtered = localizer.filter(odometry, readings, snapshots=MOST_FRAMES)
+    result = localizer.smooth(odometry, readings) if smooth else filtered
+    deviations = np.sqrt(result.variances)
+    track = {"time": result.times, **dict(zip(result.names, result.means.T, strict=True))}
+    track |= {f"sd_{name}": own for name, own in zip(result.names, deviations.T, strict=True)}
+    findings, true_points = _describe(result, filtered, len(places), len(readings["time"])), None
+    if truth is not None:
+        true_points = _interpolated(truth, result.times)
+        track["error"] = np.hypot(*(result.means[:, :2] - true_points).T)
+        findings.append(_describe_errors(result, truth, request))
+    scene = landmark_scene(localizer.landmarks, result, filtered.snapshots, true_points)
+    request.write(track, scene, findings, simulated)
+
+
+def _pose(start: str | None) -> list[float] | None:
+    if start is None:
+        return None
+    try:
+        x, y, theta = map(float, inputs.listed([start]))
+    except ValueError:
+        raise LatensError("--start must be X,Y,THETA, such as 2.5,-1,1.57") from None
+    return [x, y, theta]
+
+
+def _read(table: LogTable, what: str, wanted: str, may_lack: str = "") -> dict[str, Array]:
+    expected, found = f"{what} needs the columns {', '.join(wanted.split())}", dict[str, Array]()
+    for name in wanted.split():
+        column = table.need(expected, *_SPELLINGS.get(name, [name]))
+        if name != "subject":
+            found[name] = table.measures(column, name in may_lack.split())
+            continue
+        # One file may write 6 where another has 6.0.
+        found[name] = column.text.str.replace(r"^0*(\d+?)([.,]0*)?$", "$1").to_numpy()
+        for row in [] if name in may_lack.split() else column.text.is_null().arg_true()[:1]:
+            raise table.fault(row, column, "it is empty")
+    return found
+
+
+def _read_landmarks(table: LogTable) -> dict[Any, tuple[float, float]]:
+    found, places = _read(table, "a table of landmarks", "subject x y"), {}
+    for row, (subject, x, y) in enumerate(zip(*found.values(), strict=True)):
+        if subject in places:
+            raise DataError(f"{table.path}: row {table.row_numbers[row]} has {subject!r} again")
+        places[subject] = (x, y)
+    return places
+
+
+def _read_logs(request: Request) -> tuple[Any, Any]:
+    if request.log is None or request.readings is None:
+        raise LatensError(
+            f"{request.map} is a table, so it must list landmarks, and two logs must follow it: "
+            "the odometry (time, v, omega) and the readings (time, subject, range, bearing)"
+        )
+    tables = [LogTable(path, request.dialect) for path in (request.log, request.readings)]
+    tables.sort(key=lambda table: table.find(*_SPELLINGS["subject"]) is not None)
+    odometry = _read(tables[0], "odometry", " ".join(ODOMETRY), "v omega")
+    return odometry, _read(
+        tables[1], "a table of readings", " ".join(READINGS), "subject range bearing"
+    )
+
+
+def _interpolated(path: Any, times: Floats) -> Floats:
+    """The (x, y) of a path at some times; NaN outside it."""
+    stamps, x, y = (np.asarray(path[name]) for name in ("time", "x", "y"))
+    order = np.argsort(stamps, kind="stable")
+    return np.column_stack(
+        [np.interp(times, stamps[order], own[order], np.nan, np.nan) for own in (x, y)]
+    )
+
+
+def _describe(
+    result: Track, filtered: FilteredTrack, n_landmarks: int, n_readings: int
+) -> list[str]:
+    (x, y, theta), spread = result.means[-1], np.sqrt(result.variances[-1, :2].sum())
+    seen = f"{counted(n_landmarks, 'landmark')}; {counted(n_readings, 'reading')}"
+    if filtered.n_skipped:
+        seen += f", of which {filtered.n_skipped:,} are empty or of something else"
+    return [
+        f"{seen}.",
+        f"After {np.ptp(result.times):.1f} s, the robot is at x = {x:.2f}, y = {y:.2f}, "
+        f"theta = {theta:.2f}, give or take {spread:.2g}.",
+    ]
+
+
+def _describe_errors(result: Track, truth: Any, request: Request) -> str:
+    """At the true path's own times, since the log's crowd where landmarks are in sight."""
+    times, (x, y, _) = np.asarray(truth["time"]), result.means.T
+    estimated = _interpolated({"time": result.times, "x": x, "y": y}, times)
+    errors = np.hypot(*(estimated - np.column_stack([truth["x"], truth["y"]])).T)
+    if np.isnan(errors).all():
+        raise DataError(f"{request.truth}: none of its times lies within those of the log")
+    later = errors[(times >= result.times[0] + _SETTLING_SECONDS) & ~np.isnan(errors)]
+    finding = f"Position RMSE: {np.sqrt(np.nanmean(errors**2)):.3f} over the whole log"
+    if len(later) and np.ptp(result.times) > 2 * _SETTLING_SECONDS:
+        finding += f", and {np.sqrt(np.mean(later**2)):.3f} after the first minute"
+    return f"{finding}."

@@ -1,0 +1,140 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from latens.report import scenes
+from latens.robot import GridMap, GridRobot
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+OFFICE, LANDMARKS = str(EXAMPLES / "office.txt"), str(EXAMPLES / "landmarks.csv")
+LOG = "move,north,east,south,west\n,1,0,1,0\neast,1,0,1,0\nnorth,,,,\nwest,0,0,0,0\n"
+
+
+def page_data(folder):
+    page = Path(folder, "belief.html").read_text(encoding="utf-8")
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])
+
+
+def test_the_example_gives_the_librarys_answer(latens):
+    printed = latens("localize", OFFICE, str(EXAMPLES / "office_log.csv"))
+    assert "most likely at row 2, column 1" in printed
+    robot = GridRobot(GridMap.read(OFFICE), slip=0.05, noise=0.05)
+    expected = robot.filter(pl.read_csv(EXAMPLES / "office_log.csv"))
+    track = pl.read_csv("office_log-latens/track.csv")
+    assert track["row", "column"].rows() == list(map(tuple, expected.cells))
+    assert_allclose(track["probability"], expected.probability, atol=1e-6)
+    frames = page_data("office_log-latens")["frames"]
+    assert [frame["pose"][:2] for frame in frames] == (expected.cells[:, ::-1] + 0.5).tolist()
+    with Image.open("office_log-latens/belief.gif") as gif:
+        assert gif.n_frames == 40
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Move;Walls\r\n;NS\r\nE;sn\r\nN;\r\nW;-\r\n", []),
+        ("action,reading\n-,1010\nright,1010\nup,\nleft,0\n", []),
+        (
+            "t,left,down,right,up,command\n3,no,no,no,no,L\n2,NA,NA,NA,NA,U\n"
+            "1,FALSE,TRUE,FALSE,TRUE,R\n0,false,true,false,true,\n",
+            [],
+        ),
+        (
+            LOG.replace("move,north,east,south,west", "m,a,b,c,d"),
+            ["--moves=m", "--columns=a,b,c,d"],
+        ),
+    ],
+)
+def test_spellings_of_a_log(latens, text, options):
+    Path("clean.csv").write_text(LOG)
+    Path("typed.csv").write_text(text)
+    latens("localize", OFFICE, "clean.csv")
+    latens("localize", OFFICE, "typed.csv", *options)
+    clean, typed = (pl.read_csv(f"{name}-latens/track.csv") for name in ("clean", "typed"))
+    assert typed[clean.columns].equals(clean)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a,b\n1,2\n", [], "no column 'move'.*a log needs"),
+        (LOG.replace("south", "suoth"), [], "do not hold the readings"),
+        (LOG.replace("\nwest", "\njump"), [], "row 5: the move 'jump' is not one of"),
+        (LOG.replace("\nwest", "\n"), [], "row 5: the move is missing"),
+        (LOG.replace("east,1", "east,2"), [], "row 3, column 'north': 2.0 is not"),
+        ("move,walls\n,NS\nE,NESW\n", ["--noise=0"], "row 3: no cell .* --noise or --slip"),
+        (LOG, ["--start=0,0"], "not a free cell"),
+        (LOG, ["--start=here"], "--start must be"),
+        (LOG, ["--particles=9"], "--particles has no use"),
+        (LOG, ["--simulate=9"], "either a LOG or"),
+        (LOG, ["--out=."], "would replace the input"),
+    ],
+)
+def test_bad_logs_and_options(latens, text, options, message):
+    Path("track.csv").write_text(text)
+    assert re.search(message, latens("localize", OFFICE, "track.csv", *options, fails=True))
+    assert Path("track.csv").read_text() == text
+    assert not Path("track-latens").exists()
+
+
+def test_a_simulated_log_reads_back_and_shows_that_it_has_a_heading(latens):
+    latens("localize", OFFICE, "--simulate=400", "--heading", "--smooth", "--out=a")
+    files = ["a/simulated_log.csv", "--truth=a/simulated_truth.csv"]
+    assert "facing" in latens("localize", OFFICE, *files, "--smooth", "--out=b")
+    track = pl.read_csv("b/track.csv")
+    assert track.equals(pl.read_csv("a/track.csv"))
+    assert (track["error"] == 0).mean() > 0.9
+    assert (track["path_row"] == track["row"]).mean() > 0.9
+    assert len(page_data("b")["frames"]) <= scenes.MOST_FRAMES
+
+
+def test_a_large_map_is_drawn_in_squares_that_keep_the_peak():
+    robot = GridRobot(np.ones((30, 2100), bool), start=(29, 2000))
+    scene = scenes.grid_scene(robot.filter([None] * 7000, ["stay"] * 7000), None)
+    assert scene.floor.shape == (10, 700)
+    assert np.argwhere(scene.frames[-1].heat).tolist() == [[29 // 11, 2000 // 11]]
+    assert len(scene.trail) <= 3000
+
+
+def test_landmarks(latens):
+    latens("localize", LANDMARKS, "--simulate=20", "--particles=200", "--out=a")
+    evil = "</title><script>alert(1)</script>"
+    for source, name in [(LANDMARKS, "<b>.csv"), ("a/simulated_readings.csv", "readings.csv")]:
+        Path(name).write_text(Path(source).read_text().replace("door", evil).replace("desk", "7"))
+    files = ["<b>.csv", "readings.csv", "a/simulated_odometry.csv", "--particles=200"]
+    printed = latens("localize", *files, "--truth=a/simulated_truth.csv", "--out=b")
+    track, truth = pl.read_csv("b/track.csv"), pl.read_csv("a/simulated_truth.csv")
+    assert_allclose(track["x", "y"], pl.read_csv("a/track.csv")["x", "y"], atol=1e-5)
+    errors = np.hypot(track["x"] - truth["x"], track["y"] - truth["y"]).to_numpy()
+    assert errors[-1] < 0.3
+    assert_allclose(track["error"], errors, atol=1e-5)
+    assert f"RMSE: {np.sqrt(np.mean(errors**2)):.3f}" in printed
+    page = Path("b/belief.html").read_text(encoding="utf-8")
+    assert "<script>alert" not in page
+    assert "<b>" not in page
+    assert len(page_data("b")["frames"][-1]["cloud"]) == 200
+
+
+@pytest.mark.parametrize(
+    ("readings", "message"),
+    [
+        ("time,subject,range\n0,door,1\n", "no column 'bearing'"),
+        ("time,subject,range,bearing (deg)\n0,door,1,2\n", "radians"),
+        (
+            "time,subject,range,bearing\n0,door,1,2\n,door,1,2\n",
+            "row 3, column 'time': it is empty",
+        ),
+        ("time,subject,range,bearing\n0,window,1,2\n", "no reading is of a landmark"),
+    ],
+)
+def test_bad_readings(latens, readings, message):
+    Path("odometry.csv").write_text("time,v,omega\n0,1,0\n")
+    Path("readings.csv").write_text(readings)
+    assert message in latens("localize", LANDMARKS, "odometry.csv", "readings.csv", fails=True)
+    assert "two logs" in latens("localize", LANDMARKS, "odometry.csv", fails=True)
