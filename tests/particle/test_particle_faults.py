@@ -69,6 +69,8 @@ def test_a_model_cannot_change_particles_while_scoring_them():
     ("call", "message"),
     [
         (lambda: lt.ParticleFilter(object()), "sample_initial"),
+        (lambda: lt.ParticleFilter(Level), "an instance"),
+        (lambda: changed(priorities=lambda self, x, weights: 0 * x).filter([3, 0]), "priorities"),
         (lambda: lt.ParticleFilter(Level(), 0), "n_particles"),
         (lambda: lt.ParticleFilter(Level(), 10**12), "limit"),
         (lambda: lt.ParticleFilter(Level(), resampling="best"), "systematic"),

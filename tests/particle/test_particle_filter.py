@@ -94,6 +94,29 @@ def test_whole_number_states_agree_with_an_hmm():
     np.testing.assert_allclose(pf.smooth(y).paths.mean(0), hmm.smooth(y).probs[:, 1], atol=0.02)
 
 
+def test_particles_that_carry_a_kalman_filter_are_exact():
+    class Carried:
+        def sample_initial(self, n, rng):
+            return np.tile([0.0, 1.0], (n, 1))
+
+        def sample_next(self, x, t, input, rng):
+            return x * [0.9, 0.81] + [0, 0.25]
+
+        def update_particles(self, y, x, t, rng):
+            mean, variance = x.T
+            gain = variance / (variance + 0.49)
+            score = stats.norm.logpdf(y, mean, np.sqrt(variance + 0.49))
+            return np.c_[mean + gain * (y - mean), variance * (1 - gain)], score
+
+        def quantities(self, x):
+            return x[:, 0]
+
+    y = data_of(Level())
+    result, (score, (means, _), _) = lt.ParticleFilter(Carried(), 3).filter(y), Level().exact(y)
+    assert result.log_likelihood == pytest.approx(score)
+    np.testing.assert_allclose(result.means, means, atol=1e-12)
+
+
 def test_a_gap_leaves_the_weights():
     class Still(Level):
         def sample_next(self, x, t, input, rng):

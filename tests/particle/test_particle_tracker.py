@@ -1,3 +1,4 @@
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,12 @@ def test_a_failed_step_leaves_the_tracker_as_it_was():
             with pytest.raises(lt.DataError, match=f"step {t}"):
                 troubled.step(bad)
         np.testing.assert_equal(troubled.step(reading), calm.step(reading))
+
+
+def test_a_copy_of_a_tracker_goes_on_alike():
+    tracker = lt.Tracker(lt.ParticleFilter(Level()))
+    tracker.step(0.5)
+    np.testing.assert_equal(copy.deepcopy(tracker).step(1.0), tracker.step(1.0))
 
 
 def test_a_tracker_warns_when_the_weights_first_degenerate():

@@ -1,3 +1,4 @@
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import latens as lt
 from latens.robot import MonteCarloLocalizer
 
 PLACES = np.array([[0, 0], [10, 0], [10, 8], [0, 8], [5, -1], [4, 9], [-1, 4], [11, 3.0]])
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LANDMARKS = dict(enumerate(PLACES, 1))
 
 
@@ -204,6 +206,20 @@ def test_a_saved_localizer_opens():
     track = localizer.filter([[0, 0, 0]], [[1, 7, 5, 0.6435]])
     assert track.calibration["range_noise"] == pytest.approx(0.1)
     np.testing.assert_allclose(track.means[-1], 0, atol=0.02)
+
+
+@pytest.mark.parametrize(("commands", "seen"), [([1, 1, -1], 1), ([1000, 1, 1], [1000, 1, 1, 1])])
+def test_wrong_signs_and_units_are_pointed_out(commands, seen):
+    odometry, readings, _ = drive()
+    with pytest.warns(UserWarning, match="only with .*_gain") as caught:
+        MonteCarloLocalizer(LANDMARKS).filter(odometry * commands, readings * seen, [])
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_results_can_pass_between_processes():
+    localizer = pickle.loads(pickle.dumps(MonteCarloLocalizer(LANDMARKS, 50)))
+    track = localizer.filter(*drive(5)[:2])
+    np.testing.assert_equal(pickle.loads(pickle.dumps(track)).quantile(0.1), track.quantile(0.1))
 
 
 def test_empty_logs():

@@ -1,6 +1,7 @@
 """Particles carried on past the data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,7 @@ def forecast(run: Run, inputs: list[Any]) -> results.Forecast:
     states, readings, ess = _project(run, inputs, ())
 
     def attach(result: results.FromParticles, first: Summary, part: int) -> None:
-        def again(levels: Sequence[float]) -> Any:
-            return _project(run.afresh(), inputs, levels)[part]
-
-        result._quantiles = results.Quantiles(first, again, ess)
+        result._quantiles = results.Quantiles(first, partial(_again, run, inputs, part), ess)
 
     seen = None
     if readings is not None:
@@ -36,6 +34,10 @@ def forecast(run: Run, inputs: list[Any]) -> results.Forecast:
     result = results.Forecast(states.means, states.covariances, names, data, seen)
     attach(result, states, 0)
     return result
+
+
+def _again(run: Run, inputs: list[Any], part: int, levels: Sequence[float]) -> Any:
+    return _project(run.afresh(), inputs, levels)[part]
 
 
 def _project(

@@ -13,6 +13,9 @@ _NUMBER = (float, int)
 class QuickGenerator(np.random.Generator):
     """NumPy's generator, with faster arrays of normal variates, on which models spend most."""
 
+    def __reduce__(self) -> Any:
+        return type(self), (self.bit_generator,)
+
     def _filled(self, shape: Any, centre: float, scale: float) -> Floats:
         out = np.empty(shape)
         fill_normal(self.bit_generator.random_raw(3), centre, scale, out.ravel())

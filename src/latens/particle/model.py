@@ -1,8 +1,10 @@
 """The particle filter and its verbs."""
 
 import copy
+import inspect
 import numbers
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -69,6 +71,8 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         resampling: str | None = "systematic",
         ess_threshold: float = 0.5,
     ) -> None:
+        if isinstance(model, type) and inspect.isfunction(vars(model).get("sample_initial")):
+            raise ModelError(f"model is a class; pass an instance, {model.__name__}(...)")
         for name, signature in _REQUIRED.items():
             if name != "log_observation" or not optional(model, "update_particles"):
                 method(model, name, signature, "a particle filter")
@@ -104,9 +108,7 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         summary = run.summary(levels)
         run.warn()
         names = names_of(self.model, summary.packed.shape[2])
-        return Posterior(
-            summary, lambda more: run.afresh().summary(more), names, run.data, run.trace()
-        )
+        return Posterior(summary, partial(run.again, slice(None)), names, run.data, run.trace())
 
     def smooth(self, y: Any, inputs: Any = None, *, n_paths: int | None = None) -> Smoothed:
         """The state at each step, given all of y, from `n_paths` paths; by default `n_particles`.
@@ -118,7 +120,7 @@ class ParticleFilter(checks.Frozen, storage.Savable):
         summary = smoothing.describe(run, paths, ())
         names = names_of(self.model, summary.packed.shape[2])
         result = Smoothed(
-            summary, lambda more: smoothing.describe(run, paths, more), names, run.data, run.trace()
+            summary, partial(smoothing.describe, run, paths), names, run.data, run.trace()
         )
         result.paths = paths.swapaxes(0, 1)
         return result

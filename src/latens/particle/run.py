@@ -102,6 +102,9 @@ class Run:
                 watch(row, cloud)
         return summary or self.blank(0, self.calls.reported(self.unseen().x, 0).shape[1], levels)
 
+    def again(self, rows: Any, levels: Sequence[float]) -> Summary:
+        return self.afresh().summary(levels).take(rows)
+
     def blank(self, n_steps: int, n_dims: int, levels: Sequence[float]) -> Summary:
         return Summary(n_steps, n_dims, angles_of(self.calls.model, n_dims), levels)
 

@@ -30,7 +30,7 @@ class Summary:
     def covariances(self) -> Floats:
         return self.packed[:, 1:].copy()
 
-    def take(self, rows: Ints) -> Self:
+    def take(self, rows: Ints | slice) -> Self:
         part = copy.copy(self)
         part.packed = self.packed[rows]
         part.quantiles = {level: found[rows] for level, found in self.quantiles.items()}

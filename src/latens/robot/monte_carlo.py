@@ -1,6 +1,7 @@
 """Monte Carlo localisation: a robot's pose from its odometry and its readings of landmarks."""
 
 import math
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from latens.particle.run import Run
 from latens.robot import monte_carlo_simulation as simulation
 from latens.robot import monte_carlo_smoothing as smoothing
 from latens.robot.monte_carlo_log import Landmarks, Log, read_landmarks
-from latens.robot.monte_carlo_model import POSE, LandmarkRobot, calibration
+from latens.robot.monte_carlo_model import POSE, LandmarkRobot, calibration, warn_if_implausible
 from latens.robot.monte_carlo_online import OnlineLocalizer
 
 _SNAPSHOT_PARTICLES = 300
@@ -41,6 +42,8 @@ class Track(moments.Posterior):
 
     n_skipped: int
     """The readings that were not of a landmark, or had neither range nor bearing."""
+    calibration: dict[str, float]
+    """The noise levels and biases, as learned by the end of the log."""
 
     @property
     def times(self) -> Floats:
@@ -51,8 +54,6 @@ class FilteredTrack(Track, results.Posterior):
     """The pose at some times, given the log up to each."""
 
     snapshots: Snapshots
-    calibration: dict[str, float]
-    """The noise levels and biases, as learned by the end of the log."""
 
 
 class MonteCarloLocalizer(checks.Frozen, storage.Savable):
@@ -76,10 +77,10 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
     True
     """
 
-    landmarks: Landmarks
     start: Floats | None
     bounds: Floats | None
     jump_rate: float
+    _landmarks: Landmarks
     _noise: dict[str, float | None]
     _filter: ParticleFilter
 
@@ -109,8 +110,12 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
             )
         jump_rate = checks.non_negative("jump_rate", jump_rate)
         robot: Any = LandmarkRobot(np.array([*places.values()]), noise, jump_rate, pose, area)
-        vars(self).update(landmarks=MappingProxyType(places), start=pose, bounds=area, _noise=noise)
+        vars(self).update(_landmarks=places, start=pose, bounds=area, _noise=noise)
         vars(self).update(jump_rate=jump_rate, _filter=ParticleFilter(robot, n_particles, rng))
+
+    @property
+    def landmarks(self) -> Landmarks:
+        return MappingProxyType(self._landmarks)
 
     @property
     def n_particles(self) -> int:
@@ -128,8 +133,10 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
     def smooth(self, odometry: Any, readings: Any, times: Any = None) -> Track:
         """The pose at `times`, given the whole log. Its quantiles are those of a Gaussian."""
         run = self._run(log := Log(self.landmarks, odometry, readings, times))
-        track = Track(*smoothing.smooth(run, log.rows), POSE, log.wanted, run.log_likelihood)
-        track.n_skipped = log.n_skipped
+        means, covariances, learned = smoothing.smooth(run, log.rows)
+        track = Track(means, covariances, POSE, log.wanted, run.log_likelihood)
+        track.n_skipped, track.calibration = log.n_skipped, learned
+        warn_if_implausible(learned, 2)
         return track
 
     def forecast(self, odometry: Any, readings: Any, seconds: Any = 1.0) -> FilteredTrack:
@@ -174,7 +181,7 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
         if lag:
             raise ModelError("a MonteCarloLocalizer is tracked without a lag; use smooth on a log")
         pf = self._filter
-        return OnlineLocalizer(pf.cloud(Calls(pf.model), seeded(pf.seed())), self.landmarks)
+        return OnlineLocalizer(pf.cloud(Calls(pf.model), seeded(pf.seed())), self._landmarks)
 
     def parameters(self) -> dict[str, Any]:
         """The constructor's arguments."""
@@ -204,13 +211,14 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
 
         track = FilteredTrack(
             run.summary((), watch).take(log.rows),
-            lambda levels: run.afresh().summary(levels).take(log.rows),
+            partial(run.again, log.rows),
             POSE,
             log.wanted,
             run.trace(log.rows),
         )
         track.n_skipped, track.calibration = log.n_skipped, learned
         track.snapshots = Snapshots(times[shown], shown, poses)
+        warn_if_implausible(learned, 3)
         return track
 
 

@@ -1,5 +1,6 @@
 """A wheeled robot among landmarks, as a model for the particle filter."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,6 +21,7 @@ _BIAS_SDS = np.array([0.1, 0.1, 0.01, 0.3, 0.15, 0.03, 0.5, 0.02])
 _BIAS_SECONDS = 1e4
 """The time in which a bias may change by as much as its first guess is uncertain."""
 _START_SD = 0.01
+_PLAUSIBLE = {"speed_gain": 0.5, "turn_gain": 0.5, "range_gain": 0.2, "outlier_rate": 0.35}
 _MOST_ON_TRIAL, _HOPELESS = 0.5, 1e-12
 
 
@@ -102,3 +104,14 @@ def calibration(x: Floats, weights: Floats) -> dict[str, float]:
     means = (weights @ x / weights.sum()).tolist()
     learned = [*means[k.LEVELS : k.NORMALS], *means[k.SPEED_GAIN : k.SIZE], means[k.OUTLIER_RATE]]
     return dict(zip((*NOISE, *BIASES, "outlier_rate"), learned, strict=True))
+
+
+def warn_if_implausible(learned: Mapping[str, float], depth: int) -> None:
+    """The filter bends to fit a log with wrong units or signs, and that shows in its biases."""
+    if odd := [name for name, most in _PLAUSIBLE.items() if abs(learned.get(name, 0)) > most]:
+        found = " and ".join(f"{name} {learned[name]:.2f}" for name in odd)
+        warnings.warn(
+            f"the log fits the landmarks only with {found}; check that times are in seconds, "
+            "lengths in the map's unit, angles in radians anticlockwise, and the subjects right",
+            stacklevel=depth + 1,
+        )

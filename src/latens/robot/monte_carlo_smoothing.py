@@ -8,14 +8,15 @@ from latens.parameters import wrapped
 from latens.particle.resampling import systematic
 from latens.particle.run import Run
 from latens.robot import monte_carlo_kernels as k
+from latens.robot.monte_carlo_model import calibration
 from latens.robot.monte_carlo_sight_kernels import BUMP_SHIFT, BUMP_TURN
 
 _N_LINES = 8
 """Ancestries soon merge, and each carries a whole Gaussian, so a few are enough."""
 
 
-def smooth(run: Run, rows: Ints) -> tuple[Floats, Floats]:
-    """The pose's means and covariances at `rows`."""
+def smooth(run: Run, rows: Ints) -> tuple[Floats, Floats, dict[str, float]]:
+    """The pose's means and covariances at `rows`, and the final calibration."""
     legs = [step.input for step in run.steps.of(0)]
     means, covariances = np.empty((len(legs), _N_LINES, 3)), np.empty((len(legs), _N_LINES, 3, 3))
     lines, world = _ancestries(run), run.calls.model.world
@@ -29,7 +30,8 @@ def smooth(run: Run, rows: Ints) -> tuple[Floats, Floats]:
     centres[:, 2] = np.angle(np.exp(1j * means[..., 2]).sum(1))
     gaps = means - centres[:, None]
     gaps[..., 2] = wrapped(gaps[..., 2])
-    return centres, covariances.mean(1) + gaps.mT @ gaps / _N_LINES
+    learned = calibration(lines[-1], np.ones(_N_LINES)) if legs else {}
+    return centres, covariances.mean(1) + gaps.mT @ gaps / _N_LINES, learned
 
 
 def _ancestries(run: Run) -> Floats:
