@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
         ("docs/knowledge.md", "('busy', 'idle')"),
         ("docs/streaming.md", "alarm at step 4, in state on"),
         ("docs/sklearn.md", "{'n_components': 2}"),
+        ("docs/robot.md", "[[3, 2], [3, 3], [3, 4]]"),
     ],
 )
 def test_the_examples_run(page, expected, monkeypatch, capsys):

@@ -107,6 +107,7 @@ def test_landmarks(latens):
     evil = "</title><script>alert(1)</script>"
     for source, name in [(LANDMARKS, "<b>.csv"), ("a/simulated_readings.csv", "readings.csv")]:
         Path(name).write_text(Path(source).read_text().replace("door", evil).replace("desk", "7"))
+    Path("<b>.csv").write_text(Path("<b>.csv").read_text().replace("lamp", "Lamp"))
     files = ["<b>.csv", "readings.csv", "a/simulated_odometry.csv", "--particles=200"]
     printed = latens("localize", *files, "--truth=a/simulated_truth.csv", "--out=b")
     track, truth = pl.read_csv("b/track.csv"), pl.read_csv("a/simulated_truth.csv")

@@ -156,6 +156,7 @@ def test_the_corridor_of_the_talk():
     assert_allclose(seen.belief(), [0, 0, 0.5, 0.5, 0])
     ahead = robot.forecast(["NS"], future_inputs="EE")
     assert_allclose(ahead.grid()[1], [0, 0, 0, 0, 1 / 3, 2 / 3, 0])
+    assert robot.forecast(["NS"], future_inputs="right").cells.tolist() == [[1, 3]]
     assert ahead.to_frame()["ahead"].to_list() == [1, 2]
 
 
@@ -278,6 +279,7 @@ def test_spellings_of_a_log():
         (["1010", "????", "0 0 0 0", "[1, 1, 0, 0]"], moves),
         ([[True, False, True, False], None, ["no"] * 4, ["TRUE", "1", 0, 0.0]], moves),
         (shuffled, None),
+        (named.to_dict("records"), moves),
         (pl.DataFrame({"walls": ["NS", None, "none", "NE"], "action": moves}), None),
     ]:
         assert_array_equal(robot.filter(y, given).probs, expected)
@@ -291,8 +293,10 @@ def test_spellings_of_a_log():
     [
         (["NS", "NX"], [None, "E"], "step 1: the reading 'NX'"),
         (["NS", 10], [None, "E"], "step 1: the reading 10"),
-        ([[1, 0, 2, 0]], None, "step 0, column 2: 2 is not"),
-        ([[1, 0, 1]], None, r"shape \(1, 3\)"),
+        ([[1, 0, 2, 0]], None, "step 0: 2 is not"),
+        (np.array([[1, 0, 2, 0]]), None, "step 0, column 2: 2 is not"),
+        (np.ones((1, 3)), None, r"shape \(1, 3\)"),
+        ("NS", [None, "E"], "must list a reading for each step"),
         (["NS", "NS"], None, "moves are missing"),
         (["NS", "NS"], [None, None], "step 1: the move is missing"),
         (["NS", "NS"], [None, "forward"], "step 1: the move 'forward' is not one of stay, north"),

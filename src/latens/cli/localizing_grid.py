@@ -102,14 +102,8 @@ def _read_log(
 
 
 def _has_heading(table: LogTable, moves: Column) -> bool:
-    def fits(vocabulary: Vocabulary, move: str) -> bool:
-        try:
-            return vocabulary.action(move) >= 0
-        except DataError:
-            return False
-
     made = moves.text.drop_nulls().unique().to_list()
-    compass, relative = (sum(fits(own, move) for move in made) for own in (COMPASS, RELATIVE))
+    compass, relative = (sum(map(own.is_move, made)) for own in (COMPASS, RELATIVE))
     return relative > compass or RELATIVE.sensor_columns(table.columns) is not None
 
 

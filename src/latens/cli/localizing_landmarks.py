@@ -1,5 +1,6 @@
 """`latens localize` among landmarks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,11 @@ def run(request: Request, start: str | None, smooth: bool, particles: int | None
         odometry, readings, truth = simulated.values()
     else:
         odometry, readings = _read_logs(request)
+        by_case = {name.casefold(): name for name in places}
+        subjects = [
+            s if s in places else by_case.get(s and s.casefold(), s) for s in readings["subject"]
+        ]
+        readings["subject"] = np.array(subjects, object)
         if request.truth is not None:
             truth = _read(LogTable(request.truth, request.dialect), "a true path", "time x y")
 
@@ -52,7 +58,8 @@ def run(request: Request, start: str | None, smooth: bool, particles: int | None
     deviations = np.sqrt(result.variances)
     track = {"time": result.times, **dict(zip(result.names, result.means.T, strict=True))}
     track |= {f"sd_{name}": own for name, own in zip(result.names, deviations.T, strict=True)}
-    findings, true_points = _describe(result, filtered, len(places), len(readings["time"])), None
+    findings = [_describe_readings(filtered, places, readings["subject"]), _describe(result)]
+    true_points = None
     if truth is not None:
         true_points = _interpolated(truth, result.times)
         track["error"] = np.hypot(*(result.means[:, :2] - true_points).T)
@@ -117,18 +124,21 @@ def _interpolated(path: Any, times: Floats) -> Floats:
     )
 
 
-def _describe(
-    result: Track, filtered: FilteredTrack, n_landmarks: int, n_readings: int
-) -> list[str]:
+def _describe_readings(track: FilteredTrack, places: Mapping[Any, Any], subjects: Any) -> str:
+    text = f"{counted(len(places), 'landmark')}; {counted(len(subjects), 'reading')}"
+    if track.n_skipped:
+        text += f", of which {track.n_skipped:,} were skipped"
+    if others := sorted({str(own) for own in subjects if own is not None and own not in places}):
+        text += f". Not on the map: {', '.join(others[:8])}{' and more' * (len(others) > 8)}"
+    return f"{text}."
+
+
+def _describe(result: Track) -> str:
     (x, y, theta), spread = result.means[-1], np.sqrt(result.variances[-1, :2].sum())
-    seen = f"{counted(n_landmarks, 'landmark')}; {counted(n_readings, 'reading')}"
-    if filtered.n_skipped:
-        seen += f", of which {filtered.n_skipped:,} are empty or of something else"
-    return [
-        f"{seen}.",
+    return (
         f"After {np.ptp(result.times):.1f} s, the robot is at x = {x:.2f}, y = {y:.2f}, "
-        f"theta = {theta:.2f}, give or take {spread:.2g}.",
-    ]
+        f"theta = {theta:.2f}, give or take {spread:.2g}."
+    )
 
 
 def _describe_errors(result: Track, truth: Any, request: Request) -> str:

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from latens.hmm.model import HMM
 
 MOST_STATES = 1 << 24
-_LEAST_CHANCE = 1e-30
+# `hmm` holds 1 - noise, which must differ from 1.
+_LEAST_CHANCE = 1e-12
 _STEPS = ((-1, 0), (0, 1), (1, 0), (0, -1))
 _N_WHIMS = 96
 
@@ -260,7 +261,7 @@ class GridRobot(checks.Frozen, Savable):
 
     def _actions(self, moves: Any, n_steps: int | None, skip_first: bool) -> Ints:
         if isinstance(moves, str):
-            moves = [moves] if moves.lower() in self.moves else list(moves)
+            moves = [moves] if self.vocabulary.is_move(moves) else list(moves)
         if n_steps is None:
             n_steps = len(next(iter(named_columns(moves).values()), ()))
         steps = as_sequences(np.empty(checks.whole_number("steps", n_steps, 1 - skip_first)), moves)

@@ -52,12 +52,18 @@ class Vocabulary:
         if isinstance(move, str) and move in self._moves:
             return self._moves[move]
         if is_missing(move) or (isinstance(move, str) and not move.strip()):
-            raise DataError("the move is missing; write 'stay' if the robot did not move")
+            raise DataError("the move is missing; give the one made before this reading, or 'stay'")
         if isinstance(move, str):
             words = [word for word in _words(move) if word not in ("go", "move")]
             if (key := "".join(words) or move.strip()) in self._moves:
                 return self._moves[key]
         raise DataError(f"the move {move!r} is not one of {', '.join(self.moves)}")
+
+    def is_move(self, text: str) -> bool:
+        try:
+            return self.action(text) >= 0
+        except DataError:
+            return False
 
     def sensor_of(self, column: Hashable) -> int | None:
         """Which sensor a column's name stands for."""
@@ -105,7 +111,9 @@ class Vocabulary:
         elif hasattr(reading, "keys"):
             names = [name for name in list(reading.keys()) if not _is_move_column(name)]
             reading = [reading[name] for name in self._observed(names)]
-        if isinstance(reading, str) or not np.iterable(reading):
+        elif isinstance(reading, str):
+            return _word(self, reading)
+        if not np.iterable(reading):
             return self.word(reading)
         values = reading.ravel().tolist() if isinstance(reading, np.ndarray) else list(reading)
         if len(values) == 1:
@@ -154,9 +162,12 @@ class Vocabulary:
 
     def encode(self, y: Any, inputs: Any) -> tuple[Sequences, Ints]:
         """The data, and (T, 2): each step's action and reading."""
-        if isinstance(y, list | tuple) and len({np.ndim(reading) for reading in y}) > 1:
-            # Such as None for a whole step, among rows of four.
-            digits = _each_in_turn(self.reading, y)[:, None] // _DIGITS % 3
+        if isinstance(y, str):
+            raise DataError(f"y must list a reading for each step, as in [{y!r}]")
+        if isinstance(y, list | tuple):
+            # Each step may have its own form, such as None among rows of four.
+            with as_sequences(np.empty(len(y))).naming_rows():
+                digits = _each_in_turn(self.reading, y)[:, None] // _DIGITS % 3
             y = np.where(digits == _SILENT, np.nan, digits)
         names: list[Any] = list(y.columns or ()) if isinstance(y, Sequences) else []
         if is_frame(y) and not (table := Columns(y)).is_series:
@@ -165,7 +176,11 @@ class Vocabulary:
         wanted = self._observed([name for name in names if name not in moves]) if names else None
         data = as_sequences(y, inputs, wanted, lambda: moves)
         with data.naming_rows():
-            return data, np.column_stack([self.actions(data, True), self.readings(data.values)])
+            readings = self.readings(data.values)
+            return data, np.column_stack([self.actions(data, True), readings])
+
+
+_word = functools.lru_cache(1024)(Vocabulary.word)
 
 
 def _is_move_column(name: object) -> bool:

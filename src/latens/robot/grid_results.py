@@ -166,7 +166,7 @@ class GridPosterior(_Track):
         if given.size and (
             given.dtype.kind not in "iu" or not (-n_steps <= given.min() <= given.max() < n_steps)
         ):
-            raise DataError(f"steps must be whole numbers from {-n_steps} to {n_steps - 1}")
+            raise DataError(f"steps must be indices among the {n_steps} that there are")
         if not 0 <= groups.min() <= groups.max() < n_groups:
             raise DataError(f"groups must be from 0 to {n_groups - 1}")
         checks.check_size("these beliefs", given.size * n_groups)
