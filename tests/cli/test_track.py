@@ -77,6 +77,23 @@ def test_even_calendars_are_even_and_go_on_as_they_are_written(latens, start, st
     np.testing.assert_allclose(ahead["v_sd"].cast(float), plain.variances[:, 0] ** 0.5, rtol=1e-3)
 
 
+def test_months_begin_by_the_local_clock(latens):
+    dates = every("2020-01-01", (1, "mo"), "%F").str.to_datetime()
+    cells = dates.dt.replace_time_zone("Europe/Berlin").dt.to_string("%FT%T%:z")
+    write(time=cells[:60], v=WALK)
+    latens("track", "in.csv", *QUICK)
+    assert pl.read_csv("out/forecast.csv")["time"][0] == cells[60]
+    assert lt.load("out/model.json").process_noise == pytest.approx(
+        lt.local_level().fit(WALK).model.process_noise, rel=1e-3
+    )
+
+
+def test_a_constant_is_its_own_forecast(latens):
+    write(t=range(20), v=[5] * 20)
+    assert "v is constant" in latens("track", "in.csv", "--out", "out")
+    assert pl.read_csv("out/forecast.csv").row(0) == (20, 1, 5, 0, 5, 5)
+
+
 def test_several_series_of_whole_numbers_with_names_that_stay_text(latens):
     name = "<script>"
     write(site=["=a", "b"] * 30, t=np.repeat(range(30), 2), **{name: (10 * WALK).astype(int)})

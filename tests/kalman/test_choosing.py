@@ -82,6 +82,14 @@ def test_what_is_often_switched_off_is_not_an_outlier():
     assert not lt.fit_track(changed(500 + NOISE, T % 50 < 10, 0), "level").outliers.any()
 
 
+def test_short_pulses_among_longer_ones_are_real_but_a_sentinel_is_not():
+    random = np.random.default_rng(0)
+    y = random.normal(5, 1, 3000)
+    for n, first in enumerate(range(50, 3000, 100)):
+        y[first : first + 1 + n % 6] += random.uniform(200, 300)
+    assert np.flatnonzero(lt.fit_track(changed(y, 20, -9999), "level").outliers).tolist() == [20]
+
+
 def test_a_reading_between_long_pauses_may_be_far_away():
     times = T + 1e4 * (T >= 70) + 1e4 * (T > 70) + 1e4 * (T > 100)
     y = lt.local_level().sample(150, 0, times=times).observations[:, 0]

@@ -106,10 +106,13 @@ def _follow(series: Series, fit: TrackFit, column: int, steps: int) -> tuple[Est
     part, name = fit.parts[column], fit.model.column_names[column]
     data = fit.data.select((name,))
     smoothed, ahead = part.smooth(data), part.forecast(data, steps).observations
-    now = smoothed.means, np.sqrt(smoothed.variances)
-    coming = ahead.means[:, 0], np.sqrt(ahead.variances[:, 0])
-    # The errors of a column without noise are rounding.
-    has_noise = any(candidate.column == name for candidate in fit.comparison)
+    has_noise = name not in fit.exact
+
+    def deviations(variances: Floats) -> Floats:
+        return np.sqrt(variances if has_noise else np.where(variances < np.inf, 0, np.inf))
+
+    now = smoothed.means, deviations(smoothed.variances)
+    coming = ahead.means[:, 0], deviations(ahead.variances[:, 0])
     errors = part.residuals(data)[:, 0] * has_noise
     return (
         Estimates(name, series.data.values[:, column], *now, *coming),

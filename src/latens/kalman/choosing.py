@@ -21,7 +21,7 @@ UNITS = {"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86_400.0}
 UNITS |= {"month": 365.2425 * UNITS["day"] / 12, "year": 365.2425 * UNITS["day"]}
 
 _MOST_VALUES, _STRETCHES = 10_000, 40
-_FEWEST_SCORED, _FEWEST_TO_COMPARE, _FEW = 2, 5, 30
+_FEWEST_SCORED, _FEWEST_TO_COMPARE, _FEW = 2, 5, 50
 _EXACT = 1e-9
 """Errors that are this share of the values' range are rounding."""
 
@@ -67,6 +67,12 @@ class TrackFit:
     step: float
     """The usual time between rows, in the model's unit."""
     notes: tuple[str, ...]
+
+    @property
+    def exact(self) -> tuple[str, ...]:
+        """The columns without any noise, whose errors are only rounding."""
+        compared = {candidate.column for candidate in self.comparison}
+        return tuple(name for name in self.model.column_names if name not in compared)
 
     def __repr__(self) -> str:
         pairs = zip(self.model.column_names, self.kinds, strict=True)
@@ -236,7 +242,7 @@ class _Column:
         for kind in kinds:
             models[kind] = self._fit(kind, part)
             # Without noise, likelihoods are unbounded, and would be compared by their rounding.
-            if self._is_exact(models[kind], part):
+            if not self._variance and self._is_exact(models[kind], part):
                 self.kind, self.model = kind, models[kind]
                 return
         # Densities of the same values are in the same units.
@@ -276,7 +282,7 @@ class _Column:
         if self.comparison and kept.n_steps < _FEW:
             notes.append(
                 f"{name} has only {kept.n_steps} values, so its noise is a rough guess, and its "
-                "bands may be much too narrow."
+                "bands may be too narrow."
             )
 
 

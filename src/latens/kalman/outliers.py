@@ -5,7 +5,7 @@ judges them. A shift or a manoeuvre is no outlier, since the values after it bea
 """
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter
+from scipy.ndimage import label, maximum_filter1d, median_filter
 from scipy.special import ndtri, stdtrit
 
 from latens.arrays import Array, Floats
@@ -97,14 +97,29 @@ def confirm(model: LinearGaussian, column: Sequences, suspects: Array) -> Array:
     # Noise that was learned from few values may be far too small.
     n_trusted = column.n_steps - int(suspects.sum())
     limit = max(_GROSS, -stdtrit(max(n_trusted - 1, 1) / 2, 5e-4 / column.n_steps))
-    outliers = np.zeros(column.n_steps, bool)
-    outliers[suspects] = (np.fmin(*sides) > limit) | (np.fmax(*sides) < -limit)
-    return outliers | _sentinels(column.values, outliers)
+    sizes = np.zeros(column.n_steps)
+    sizes[suspects] = np.fmax(np.fmin(*sides), -np.fmax(*sides))
+    is_far = sizes > limit
+    if not is_far.any():
+        return is_far
+    sentinels = _sentinels(column.values, is_far)
+    # Short runs that follow one another are one event.
+    runs = label(is_far & ~sentinels)[0]
+    n_values = np.bincount(runs, np.diff(column.values, prepend=np.nan) != 0)
+    outliers = is_far & (n_values[runs] <= _LONGEST_RUN)
+    # Where real jumps are common, short ones of their size are real too.
+    rest = column.replace(values=np.where(outliers | sentinels, np.nan, column.values))
+    errors = np.nan_to_num(abs(model.residuals(rest)[:, 0]))
+    jumps = errors[1:][(errors[1:] > limit) & (errors[:-1] <= limit)]
+    if len(jumps) > _FEW_CHANGES:
+        outliers &= sizes > 2 * np.quantile(jumps, 0.9)
+    return np.asarray(outliers | sentinels)
 
 
 def _sentinels(values: Floats, outliers: Array) -> Array:
-    """Every copy of these values that is far from all the others, for their range."""
-    is_copy = np.isin(values, values[outliers])
+    """Every copy of these values, if they repeat and are far from the range of all others."""
+    found, counts = np.unique(values[np.isin(values, values[outliers])], return_counts=True)
+    is_copy = np.isin(values, found[counts > 1])
     others = values[~is_copy]
     if not len(others) or not (reach := _JUMP * np.ptp(others)):
         return np.zeros_like(outliers)

@@ -41,7 +41,10 @@ def describe_columns(file_name: str, series: Series) -> list[str]:
     lines = [f"{size}.", f"Used: {', '.join(data.columns or ())}."]
     lines += [f"Inputs: {', '.join(data.inputs)}."] if data.inputs else []
     keys = dict.fromkeys(series.by, "identifies sequences")
-    keys |= dict.fromkeys(series.time, "time")
+    if series.stamps is None:
+        keys |= dict.fromkeys(series.time, "time")
+    else:
+        lines.append(f"Times: {', '.join(series.time)}.")
     if left_out := keys | series.left_out:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")
     if gaps := int(data.gaps.sum()):

@@ -20,7 +20,8 @@ def _autocorrelation(errors: Floats) -> Floats:
 
 
 def _memory(errors: Floats) -> list[str]:
-    correlations = _autocorrelation(errors)
+    # Two jumps are no cycle.
+    correlations = _autocorrelation(errors.clip(-3, 3))
     # A finding has to be both beyond chance, at any of these lags, and large enough to matter.
     chance = np.sqrt(2 * np.log(50 * len(correlations)) / np.count_nonzero(errors == errors))
     limit = max(0.15, chance)

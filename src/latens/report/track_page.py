@@ -101,7 +101,9 @@ class Timeline:
         self._estimates(chart, means[:, 0], deviations[:, 0])
         for coming in zip(self._coming, ahead.reshape(shape), doubts.reshape(shape), strict=True):
             self._band(chart, *coming, _FORECAST)
-        self._dots(chart, np.where(wild, readings.clip(y.low, y.high), np.nan), _OUTLIER, 7)
+        margin = 0.03 * (y.high - y.low)
+        at_edges = readings.clip(y.low + margin, y.high - margin)
+        self._dots(chart, np.where(wild, at_edges, np.nan), _OUTLIER, 7)
         if means.shape[1] == 1:
             return [chart]
         y = Axis.around(self._edges(means[:, 1], deviations[:, 1]))

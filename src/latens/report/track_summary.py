@@ -31,7 +31,9 @@ def time_unit(fit: TrackFit, series: Series) -> str:
     if series.stamps is None:
         return "row"
     named = {seconds: name for name, seconds in UNITS.items()}
-    return named.get(fit.model.time_unit or 0) or f"unit of {', '.join(series.time)}"
+    name = ", ".join(series.time)
+    own = name.lower().removesuffix("s")
+    return named.get(fit.model.time_unit or 0) or (own if own in UNITS else f"unit of {name}")
 
 
 def _sized(variance: float) -> list[str]:
@@ -41,8 +43,10 @@ def _sized(variance: float) -> list[str]:
 def noise_table(fit: TrackFit, series: Series) -> tuple[list[str], list[list[str]]]:
     rows, unit = [], time_unit(fit, series)
     for name, kind, part in zip(fit.model.column_names, fit.kinds, fit.parts, strict=True):
-        rows.append([name, KINDS[kind].title, "measurement", *_sized(part.observation_noise[0, 0])])
-        moving = list(zip(part.states, part.process_noise.diagonal(), strict=True))
+        share = name not in fit.exact
+        noise = _sized(share * part.observation_noise[0, 0])
+        rows.append([name, KINDS[kind].title, "measurement", *noise])
+        moving = list(zip(part.states, share * part.process_noise.diagonal(), strict=True))
         for state, variance in moving[1 - KINDS[kind].n_noises :]:
             rows.append(["", "", f"{state}, in one {unit}", *_sized(variance)])
     return ["column", "model", "noise of", "variance", "sd"], rows
@@ -56,7 +60,7 @@ def describe_outliers(fit: TrackFit, series: Series) -> list[str]:
                 f"{series.data.values[step, d]:.10g} in row {series.row_numbers[step]}"
                 for step in steps[:_MOST_NAMED]
             ]
-            more = ", ..." * (len(steps) > _MOST_NAMED)
+            more = ", and others" * (len(steps) > _MOST_NAMED)
             lines.append(
                 f"Left out {counted(len(steps), 'outlier')} of {name}: {', '.join(named)}{more}. "
                 "If such values are real, give --keep-outliers."

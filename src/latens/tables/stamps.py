@@ -31,7 +31,7 @@ class Stamps:
     """The same as the file has them, with dates in seconds."""
     are_dates: bool
     parts: dict[str, pl.Series]
-    """The cells of the time's columns, for each step."""
+    """The cells of the time's columns, for each step; none for a clock that goes round."""
 
     @classmethod
     def of(
@@ -48,12 +48,13 @@ class Stamps:
         if (seconds is None and not clock.is_metric) or not (steps > 0).any():
             notes.append(f"{clock.name} does not tell how far apart rows are, so each is one step.")
             return None
-        times, usual = written, np.median(steps[steps > 0])
+        times = written if seconds is None else _local_days(parts[0], rows, written)
+        usual = np.median(steps[steps > 0])
         if (backs := steps < 0).any():
             is_daily = is_time_of_day(parts[0])
             is_midnight = is_daily & (steps < -_DAY / 2)
             shifts = np.where(is_midnight, _DAY, usual - steps) * backs
-            times = written + np.append(0, shifts.cumsum())
+            times = times + np.append(0, shifts.cumsum())
             if (backs & ~is_midnight).any():
                 notes.append(f"Where {clock.name} goes back, one usual step is taken to pass.")
         if repeats := int(((steps == 0) & is_inside).sum()):
@@ -63,23 +64,31 @@ class Stamps:
             )
         cells = {part.name: part.text.gather(rows) for part in parts}
         are_dates = seconds is not None
+        if not are_dates and (parts[0].kind == "text" or (clock.may_wrap and backs.any())):
+            cells = {}
         return cls(_as_dates(times) if are_dates else times, written, are_dates, cells)
 
     def after(self, lasts: Ints, count: int, step: float, months: int) -> dict[str, pl.Series]:
         """The next times after each of these steps, `months` apart, or else `step`."""
+        if not self.parts:
+            return {}
         ahead, starts = np.tile(np.arange(1, count + 1), len(lasts)), np.repeat(lasts, count)
         later, name = self.written[starts] + step * ahead, ", ".join(self.parts)
         cells = next(iter(self.parts.values()))
         if not self.are_dates or (len(self.parts) == 1 and _is_duration(cells)):
             # Rounding in the step must not show as 0.30000000000000004.
             numbers = pl.Series(later.round(6 - int(np.log10(step))))
-            return {name: numbers.cast(pl.String).str.strip_suffix(".0")}
+            whole = numbers.cast(pl.Int64, strict=False)
+            return {name: (whole if whole.eq_missing(numbers).all() else numbers).cast(pl.String)}
         dates = pl.Series(_as_dates(later))
         if months:
-            dates = pl.Series(_as_dates(self.written[starts]))
+            # Months begin by the local clock.
+            shifts = [_zone_of(cell or "")[1] for cell in cells.gather(lasts)]
+            dates = pl.Series(_as_dates(self.written[starts] + np.repeat(shifts, count)))
             is_at_end = (dates == dates.dt.month_end()).all()
             dates = dates.dt.offset_by(pl.Series(months * ahead).cast(pl.String) + "mo")
             dates = dates.dt.month_end() if is_at_end else dates
+            dates -= timedelta(seconds=shifts[-1])
         columns = {part: self._in_style(cells, dates) for part, cells in self.parts.items()}
         if all(own is not None for own in columns.values()):
             return {part: own for part, own in columns.items() if own is not None}
@@ -104,6 +113,15 @@ class Stamps:
 
 def _as_dates(seconds: Floats) -> Array:
     return np.asarray(np.rint(seconds * 1e6).astype(np.int64).astype("M8[us]"))
+
+
+def _local_days(column: Column, rows: Ints, written: Floats) -> Floats:
+    """Midnights with a zone are days of the calendar, which daylight saving does not shorten."""
+    pattern = r"^\d{4}-\d\d-\d\d[T ]00:00(:00(\.0+)?)? ?[-+]\d"
+    if not column.text.str.contains(pattern).fill_null(False).all():
+        return written
+    days = column.text.gather(rows).str.head(10).str.to_date("%Y-%m-%d")
+    return np.asarray(days.dt.epoch("s").to_numpy(), float)
 
 
 def _is_duration(cells: pl.Series) -> bool:
