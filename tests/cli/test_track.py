@@ -105,7 +105,8 @@ def test_several_series_of_whole_numbers_with_names_that_stay_text(latens):
 def test_a_season_is_reported_and_plain_noise_is_not(latens):
     noise = np.random.default_rng(0).normal(size=(2, 240))
     write(sales=5 * np.sin(np.arange(240) * np.pi / 6) + noise[0], other=noise[1])
-    said = latens("track", "in.csv", *QUICK)
+    said = latens("track", "in.csv", "--steps", "2", *QUICK)
+    assert "sales, by steps ahead" in Path("out/report.html").read_text()
     assert "sales: The model misses a cycle or season of about 12 rows" in said
     assert "other:" not in said
 

@@ -39,7 +39,6 @@ class Timeline:
         self._places = lengths.cumsum() - lengths[0]
         self._coming = self._places[lasts, None] + np.arange(1, count + 1)
         end = self._coming[-1, -1]
-        self._bucket = end / _MOST_BUCKETS
         self._dot = float(np.interp(np.log10(n_steps), [2, 4], [5, 1.5]))
         order = np.argsort(places := np.append(self._places, self._coming), kind="stable")
         ticks = []
@@ -57,14 +56,14 @@ class Timeline:
         ]
         self._x = Axis(-0.003 * end, 1.003 * end, shown)
 
-    def _buckets(self, places: Floats) -> Ints:
-        return np.flatnonzero(np.diff(places // self._bucket, prepend=-1))
+    def _buckets(self, chart: Chart, places: Floats) -> Ints:
+        return np.flatnonzero(np.diff(chart.x.share(places) * _MOST_BUCKETS // 1, prepend=-1))
 
     def _band(self, chart: Chart, x: Floats, means: Floats, sd: Floats, colour: str) -> None:
         is_known = np.isfinite(sd)
         x, means, sd = x[is_known], means[is_known], sd[is_known]
         if len(x):
-            firsts = self._buckets(x)
+            firsts = self._buckets(chart, x)
             low = np.minimum.reduceat(means - self._reach * sd, firsts)
             high = np.maximum.reduceat(means + self._reach * sd, firsts)
             chart.band(x[firsts], low, high, colour + "44")
@@ -73,7 +72,7 @@ class Timeline:
                 chart.spans(x[firsts], low, high, colour, 2)
 
     def _dots(self, chart: Chart, values: Floats, colour: str, size: float) -> None:
-        firsts = self._buckets(self._places)
+        firsts = self._buckets(chart, self._places)
         low, high = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
         here = ~np.isnan(low)
         chart.spans(self._places[firsts][here], low[here], high[here], colour, size)
@@ -110,6 +109,30 @@ class Timeline:
         rate = Chart(f"{own.name}: change per {unit}", self._x, y)
         self._estimates(rate, means[:, 1], deviations[:, 1])
         return [chart, rate]
+
+    @property
+    def hides_forecast(self) -> bool:
+        return bool(self._count < 0.02 * self._x.high)
+
+    def ending(self, own: Estimates, outliers: Array) -> Chart:
+        """The last rows of the first sequence, and its forecast."""
+        stop, count = int(self.offsets[1]), self._count
+        rows = np.arange(max(0, stop - max(4 * count, 40)), stop)
+        rows = rows[:: -1 - len(rows) // _MOST_BUCKETS][::-1]
+        coming = np.arange(0, count, 1 + count // _MOST_BUCKETS)
+        past = self._places[rows] - self._places[stop - 1]
+        readings = np.where(outliers[rows], np.nan, own.readings[rows])
+        parts = (
+            (past, own.means[rows, 0], own.deviations[rows, 0], _ESTIMATE),
+            (coming + 1.0, own.ahead[coming], own.ahead_deviations[coming], _FORECAST),
+        )
+        y = Axis.around(np.concatenate([readings, *(self._edges(*part[1:3]) for part in parts)]))
+        chart = Chart(f"{own.name}, by steps ahead", Axis(past[0] - 1, count + 1, whole=True), y)
+        seen = ~np.isnan(readings)
+        chart.spans(past[seen], readings[seen], readings[seen], _READING, 4)
+        for part in parts:
+            self._band(chart, *part)
+        return chart
 
 
 def _positions(columns: list[Estimates]) -> tuple[Estimates, Estimates] | None:
@@ -173,6 +196,11 @@ def render_track(
             chart
             for own, wild in zip(shown, fit.outliers.T, strict=False)
             for chart in timeline.charts(own, wild, unit)
+        ],
+        endings=[
+            timeline.ending(own, wild)
+            for own, wild in zip(shown, fit.outliers.T, strict=False)
+            if timeline.hides_forecast
         ],
         plane=plane,
         noise=track_summary.noise_table(fit, series),
