@@ -78,6 +78,7 @@ def main():
     parser.add_argument("--map", default=WILLOW)
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--aimless", action="store_true", help="random moves, and not wandering")
     options = parser.parse_args()
     small = lt.robot.GridRobot("..")
     batch(small, small.sample(2))
@@ -89,7 +90,8 @@ def main():
     for heading, slip, noise in itertools.product([False, True], [0, 0.1], [0, 0.05]):
         robot = lt.robot.GridRobot(floor, heading=heading, slip=slip, noise=noise)
         build = timed(partial(robot.filter, [None]))[0]
-        run = robot.sample(options.steps, rng=0)
+        moves = np.random.default_rng(0).choice(robot.moves[1:], options.steps)
+        run = robot.sample(options.steps, rng=0, inputs=moves if options.aimless else None)
         works = [scipy_filter(robot, run), partial(batch, robot, run), partial(track, robot, run)]
         rounds = np.array([[timed(work) for work in works] for _ in range(options.repeats)])
         np.testing.assert_allclose(rounds[..., 1], rounds[0, 0, 1], rtol=1e-9)

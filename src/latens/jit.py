@@ -70,6 +70,8 @@ event.register("numba:compile", compile_notice)
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    if numba.config.DISABLE_JIT:
+        return function
     compiled = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
     # A call from another kernel would compile once more for each constant that it passes.
     template = compiled.get_call_template

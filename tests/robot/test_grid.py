@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 import latens as lt
 from latens.robot import GridMap, GridRobot, grid_passes
-from latens.robot.grid_kernels import LISTED
+from latens.robot.belief_kernels import LISTED
 
 STEPS = {"north": (-1, 0), "east": (0, 1), "south": (1, 0), "west": (0, -1)}
 SETTINGS = [

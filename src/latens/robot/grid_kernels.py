@@ -1,15 +1,7 @@
 """The grid robot's recursions, on tiles of 4 x 4 cells.
 
 After any action a state has two sources at most: itself, and one other. Those of four cells in a
-row are also in a row, so a step needs no gathering.
-
-The probability (1 + f) 2^n is kept as the one number n + f. Like a logarithm, that never
-underflows, but it turns into a plain number and back by a shift of its bits. 41 bits are kept.
-The best-path recursion keeps true logarithms.
-
-A belief is a row of an array: the first rows of all tiles, the second, third and fourth ones, each
-block's largest value, and a footer. A block is four tiles, and a strip one of its rows. Blocks
-that the robot cannot be in are passed over.
+row are also in a row, so a step needs no gathering. `belief_kernels` describes the numbers.
 """
 
 import math
@@ -19,14 +11,25 @@ import numpy as np
 
 from latens.arrays import GROUP, Array, Floats, Ints
 from latens.jit import generic, inlined, kernel, version
+from latens.robot.belief_kernels import (
+    BLOCK,
+    END,
+    FIRST,
+    HOME,
+    MASS,
+    ONE,
+    PEAK,
+    SCORE,
+    STRIP,
+    Report,
+    describe,
+    place_of,
+    plain,
+)
 from latens.simd import (
-    BIAS,
-    FIXED_ZERO,
     WHOLE,
     Vector,
     fold_larger,
-    from_fixed,
-    group,
     group_of,
     item,
     join,
@@ -37,25 +40,16 @@ from latens.simd import (
     multiply_add,
     store,
     to_fixed,
-    total,
     where_positive,
 )
 
 Four: TypeAlias = tuple[int, int, int, int]
 
-STRIP, BLOCK = GROUP**2, GROUP**3
 STAY, GAP = 0, 80
 """The action that moves nothing, and the reading in which all four sensors are silent."""
 
-# The footer: the largest value, the first block that has it, the sum of all probabilities in units
-# of 2^floor(peak), the range of the live blocks, and 0 unless `swarm_kernels` has made it a list.
-PEAK, HOME, MASS, FIRST, END, LISTED = range(-6, 0)
-# What is reported of each step.
-STATE, CHANCE, ROW, COLUMN, SPREAD, SCORE = range(6)
-
-_ONE = FIXED_ZERO + BIAS
 _ROUNDER = 1.5 * WHOLE
-_NEGLIGIBLE, _FAR = 64.0, 256.0
+_FAR = 256.0
 _OTHER_MASK, _OWN_MASK = GROUP, 2 * GROUP
 _LOG_2 = math.log(2)
 
@@ -93,35 +87,10 @@ class Maxima(NamedTuple):
     evidence: Floats
 
 
-class Report(NamedTuple):
-    """What to write down of each step, and where."""
-
-    corners: Floats
-    """(tiles, 2): each tile's first row and column."""
-    lowest: Array
-    """The lowest state in each block, or in any after it."""
-    states: Array
-    """The state at each place."""
-    summaries: Floats
-    """(steps, 6), or empty."""
-    rows: Ints
-    """Each step's row of `out`, or -1; or empty."""
-    bins: Array
-    """The column of `out` to which each place adds its probability."""
-    out: Floats
-    marks: Ints
-    """For lists: where each place was last listed, counting through all steps; and that count."""
-
-
 @inlined
 def _lift(x: Vector) -> Vector:
     """The whole number that, added to x, makes it stand for about 1 in fixed point."""
-    return (_ROUNDER + _ONE) - (x + _ROUNDER)
-
-
-@inlined
-def _plain(lifted: Vector) -> Vector:
-    return from_fixed(larger(lifted, FIXED_ZERO))
+    return (_ROUNDER + ONE) - (x + _ROUNDER)
 
 
 @inlined
@@ -143,18 +112,13 @@ def _strip_of(value: float) -> Vector:
     return join(half, half)
 
 
-@inlined
-def _place(block: int, k: int, n_blocks: int) -> int:
-    return STRIP * (k * n_blocks + block)
-
-
 @generic
 def _blend(ring: Any, kinds: Four, own: Vector, other: Vector, reading: int, looks: Four) -> Vector:
     if ring.never_slips:
         own = own + _gather(ring.weights, 0, kinds, _OWN_MASK)
     other = other + _gather(ring.weights, 0, kinds, _OTHER_MASK)
     lift, weight = _lift(larger(own, other)), _gather(ring.weights, 0, kinds, 0)
-    chance = multiply_add(_plain(own + lift), weight, _plain(other + lift))
+    chance = multiply_add(plain(own + lift), weight, plain(other + lift))
     chance = chance * _gather(ring.evidence, reading, looks, 0)
     # Where both sources are -inf, so is this.
     value = to_fixed(chance) - lift
@@ -180,7 +144,7 @@ def _level(beliefs: Floats, t: int) -> float:
 def _kill(beliefs: Floats, t: int, block: int, n_blocks: int) -> None:
     if item(beliefs, t, BLOCK * n_blocks + block) > -np.inf:
         for k in range(GROUP):
-            store(beliefs, t, _place(block, k, n_blocks), _strip_of(-np.inf))
+            store(beliefs, t, place_of(block, k, n_blocks), _strip_of(-np.inf))
         beliefs[t, BLOCK * n_blocks + block] = -np.inf
 
 
@@ -224,7 +188,7 @@ def _step(
             continue
         top = group_of(-np.inf)
         for k in range(GROUP):
-            place, strip = _place(block, k, n_blocks), GROUP * block + k
+            place, strip = place_of(block, k, n_blocks), GROUP * block + k
             other = _gather(old, s, _four(sources, strip), 0)
             own, looks = load_like(other, old, s, place), _four(ring.looks, strip)
             value = _blend(ring, _four(kinds, strip), own, other, reading, looks)
@@ -234,79 +198,9 @@ def _step(
     for block in range(lowest, highest if level else 0):
         tops[block] -= level
         for k in range(GROUP):
-            place = _place(block, k, n_blocks)
+            place = place_of(block, k, n_blocks)
             store(new, t, place, load_like(_strip_of(0.0), new, t, place) - level)
     _take_stock(new, t, BLOCK * n_blocks, lowest, highest)
-
-
-@inlined
-def _likeliest(report: Report, beliefs: Floats, t: int) -> int:
-    """The place of the lowest state at the peak."""
-    states, n_blocks, peak = report.states, len(report.lowest), beliefs[t, PEAK]
-    best, best_place = len(states), 0
-    for block in range(int(beliefs[t, HOME]), int(beliefs[t, END])):
-        if report.lowest[block] >= best:
-            break
-        for k in range(GROUP if item(beliefs, t, BLOCK * n_blocks + block) == peak else 0):
-            for place in range(_place(block, k, n_blocks), _place(block + 1, k, n_blocks)):
-                if item(beliefs, t, place) == peak and states[place] < best:
-                    best, best_place = int(states[place]), place
-    return best_place
-
-
-@inlined
-def summarise(
-    summary: Floats, state: int, share: float, row: float, column: float, moments: tuple[float, ...]
-) -> None:
-    """From the likeliest state, and the sums of 1, y, x and squared distances about it."""
-    mass, y, x = moments[0], moments[1] / moments[0], moments[2] / moments[0]
-    summary[STATE], summary[CHANCE] = state, share / mass
-    summary[ROW], summary[COLUMN] = row + y, column + x
-    summary[SPREAD] = math.sqrt(max(0.0, moments[3] / mass - y * y - x * x))
-
-
-@kernel
-def _describe(report: Report, step: int, beliefs: Floats, t: int) -> None:
-    """Find a belief's mass, and write down what is wanted of it."""
-    corners, n_tiles, peak = report.corners, len(report.corners), beliefs[t, PEAK]
-    best = _likeliest(report, beliefs, t)
-    home = best // GROUP % n_tiles
-    # Moments about the peak lose no digits when the belief is narrow.
-    row, column = corners[home, 0] + best // (GROUP * n_tiles), corners[home, 1] + best % GROUP
-    lift, lanes = _ONE - np.floor(peak), group(0.0, 1.0, 2.0, 3.0) - column
-    mass = down = across = square = group_of(0.0)
-    for block in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
-        if item(beliefs, t, STRIP * n_tiles + block) < peak - _NEGLIGIBLE:
-            continue
-        for tile in range(GROUP * block, GROUP * block + GROUP):
-            a = _plain(load(beliefs, t, GROUP * tile) + lift)
-            b = _plain(load(beliefs, t, GROUP * (n_tiles + tile)) + lift)
-            c = _plain(load(beliefs, t, GROUP * (2 * n_tiles + tile)) + lift)
-            d = _plain(load(beliefs, t, GROUP * (3 * n_tiles + tile)) + lift)
-            # Rows count from the tile's second.
-            dy, dx = group_of(item(corners, tile, 0) + (1 - row)), lanes + item(corners, tile, 1)
-            own, lower = (a + c) + (b + d), multiply_add(d, 2.0, c - a)
-            own_down, own_across = multiply_add(own, dy, lower), own * dx
-            own_square = multiply_add(own_down + lower, dy, multiply_add(d, 4.0, a + c))
-            mass, down, across = mass + own, down + own_down, across + own_across
-            square = square + multiply_add(own_across, dx, own_square)
-    beliefs[t, MASS] = total(mass)
-    if len(report.summaries):
-        moments = (total(mass), total(down), total(across), total(square))
-        share = 1 + peak - np.floor(peak)
-        summarise(report.summaries[step], report.states[best], share, row, column, moments)
-    if len(report.rows) and report.rows[step] >= 0:
-        add_to_bins(beliefs, t, report.bins, report.out[report.rows[step]])
-
-
-@kernel
-def add_to_bins(beliefs: Floats, t: int, bins: Array, out: Floats) -> None:
-    n_blocks, level, mass = len(bins) // BLOCK, np.floor(beliefs[t, PEAK]), beliefs[t, MASS]
-    for block in range(int(beliefs[t, FIRST]), int(beliefs[t, END])):
-        for k in range(GROUP if item(beliefs, t, BLOCK * n_blocks + block) > level - BIAS else 0):
-            for place in range(_place(block, k, n_blocks), _place(block + 1, k, n_blocks)):
-                lifted = group_of(item(beliefs, t, place) + (_ONE - level))
-                out[bins[place]] += largest(_plain(lifted)) / mass
 
 
 @kernel
@@ -344,7 +238,7 @@ def follow_one(
     _step(ring, links, log[step, 0], log[step, 1], old, s, new, t)
     if new[t, PEAK] == -np.inf:
         return False
-    _describe(report, step, new, t)
+    describe(report, step, new, t)
     powers = np.floor(new[t, PEAK]) + _level(old, s) - np.floor(old[s, PEAK])
     score = math.log(new[t, MASS] / old[s, MASS]) + _LOG_2 * powers
     report.summaries[step, SCORE] = 0.0 if log[step, 1] == GAP else score
@@ -375,12 +269,12 @@ def _multiply(ring: Sums, reading: int, filtered: Floats, s: int, work: Floats, 
             _kill(work, t, block, n_blocks)
         top = group_of(-np.inf)
         for k in range(GROUP if item(work, t, tops + block) > -np.inf else 0):
-            place = _place(block, k, n_blocks)
+            place = place_of(block, k, n_blocks)
             evidence = _gather(ring.evidence, reading, _four(ring.looks, GROUP * block + k), 0)
             a, b = load_like(evidence, filtered, s, place), load_like(evidence, work, t, place)
             lift_a, lift_b = _lift(a), _lift(b)
-            chance = _plain(a + lift_a) * _plain(b + lift_b) / evidence
-            value = where_positive(chance, to_fixed(chance) - (lift_a + lift_b - _ONE), -np.inf)
+            chance = plain(a + lift_a) * plain(b + lift_b) / evidence
+            value = where_positive(chance, to_fixed(chance) - (lift_a + lift_b - ONE), -np.inf)
             store(work, 2, place, value)
             top = larger(fold_larger(value), top)
         work[2, tops + block] = largest(top)
@@ -401,7 +295,7 @@ def look_back(
         _step(ring, links, later[1], reading, work, s, work, 1 - s)
         later[0], later[1] = 1 - s, log[step, 0]
         _multiply(ring, reading, filtered, step, work, 1 - s)
-        _describe(report, step, work, 2)
+        describe(report, step, work, 2)
 
 
 @kernel

@@ -11,7 +11,8 @@ from latens import checks
 from latens.arrays import Floats, Ints
 from latens.errors import DataError, ModelError, RowError
 from latens.readings import restated
-from latens.robot.grid_kernels import CHANCE, COLUMN, GAP, ROW, SCORE, SPREAD, STATE, STAY
+from latens.robot.belief_kernels import CHANCE, COLUMN, ROW, SCORE, SPREAD, STATE
+from latens.robot.grid_kernels import GAP, STAY
 from latens.robot.grid_logs import COMPASS, move_in
 from latens.robot.grid_passes import Hindsight
 from latens.robot.grid_results import impossible

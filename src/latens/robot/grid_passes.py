@@ -11,7 +11,8 @@ from latens.arrays import Floats, Ints
 from latens.errors import RowError
 from latens.progress import Progress
 from latens.robot import grid_kernels as kernels
-from latens.robot.grid_kernels import PEAK, STAY, Maxima, Report, Sums
+from latens.robot.belief_kernels import PEAK, Report
+from latens.robot.grid_kernels import STAY, Maxima, Sums
 from latens.robot.tiles import Tiles
 
 MOST_KEPT = 1 << 25

@@ -16,7 +16,7 @@ from latens.frames import Backend, Origin, frame
 from latens.future import keys_ahead
 from latens.progress import Progress
 from latens.robot import grid_passes
-from latens.robot.grid_kernels import CHANCE, COLUMN, ROW, SCORE, SPREAD, STATE, Report
+from latens.robot.belief_kernels import CHANCE, COLUMN, ROW, SCORE, SPREAD, STATE, Report
 from latens.robot.grid_logs import COMPASS
 from latens.robot.grid_passes import ImpossibleStep, Run
 from latens.sequences import Sequences

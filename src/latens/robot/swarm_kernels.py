@@ -13,18 +13,8 @@ import numpy as np
 from latens.arrays import GROUP, Array, Floats, Ints
 from latens.jit import inlined, kernel
 from latens.math_kernels import flushed_exp
-from latens.robot.grid_kernels import (
-    GAP,
-    LISTED,
-    MASS,
-    PEAK,
-    SCORE,
-    Links,
-    Report,
-    Sums,
-    follow_one,
-    summarise,
-)
+from latens.robot.belief_kernels import LISTED, MASS, PEAK, SCORE, Report, summarise
+from latens.robot.grid_kernels import GAP, Links, Sums, follow_one
 from latens.simd import (
     any_above,
     group,

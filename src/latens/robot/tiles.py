@@ -6,21 +6,10 @@ import numpy as np
 
 from latens.arrays import GROUP, Array, Floats, Ints, log, padded
 from latens.errors import ModelError
+from latens.robot import belief_kernels, swarm_kernels
 from latens.robot import grid_kernels as kernels
-from latens.robot import swarm_kernels
-from latens.robot.grid_kernels import (
-    BLOCK,
-    END,
-    FIRST,
-    LISTED,
-    MASS,
-    PEAK,
-    STRIP,
-    Links,
-    Maxima,
-    Report,
-    Sums,
-)
+from latens.robot.belief_kernels import BLOCK, END, FIRST, LISTED, MASS, PEAK, STRIP, Report
+from latens.robot.grid_kernels import Links, Maxima, Sums
 from latens.robot.swarm_kernels import WALL_BITS, Swarm
 
 _LANES = np.arange(GROUP)
@@ -167,7 +156,7 @@ class Tiles:
         return self._logs(belief) - self.log_total(belief)
 
     def add_to_bins(self, belief: Floats, bins: Array, out: Floats) -> None:
-        (swarm_kernels if belief[0, LISTED] else kernels).add_to_bins(belief, 0, bins, out)
+        (swarm_kernels if belief[0, LISTED] else belief_kernels).add_to_bins(belief, 0, bins, out)
 
     def report(self, summaries: Floats = _NO_SUMMARIES) -> Report:
         """One that wants no whole beliefs."""
