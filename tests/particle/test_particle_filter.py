@@ -204,7 +204,10 @@ def test_a_model_may_have_its_own_random_numbers():
 
 def test_angles_average_round_the_circle():
     class Heading(Plane):
-        angles = ("north",)
+        angles, observed_angles = ("north",), (1,)
+
+        def sample_observation(self, x, t, rng):
+            return x
 
         def sample_initial(self, n, rng):
             return (rng.normal([1, np.pi - 0.05], 0.2, (n, 2)) + np.pi) % (2 * np.pi) - np.pi
@@ -213,6 +216,8 @@ def test_angles_average_round_the_circle():
     np.testing.assert_allclose(result.means[0], [1, np.pi - 0.05], atol=0.01)
     np.testing.assert_allclose(result.covariances[0], 0.04 * np.eye(2), atol=0.003)
     assert result.quantile(0.95)[0, 1] == pytest.approx(np.pi - 0.05 + 0.329, abs=0.02)
+    seen = lt.ParticleFilter(Heading(), 20_000).forecast([]).observations
+    np.testing.assert_allclose(seen.means, result.means, atol=0.01)
 
 
 @pytest.mark.parametrize("n_dims", [1, 3, 7])

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -143,7 +144,8 @@ class Calls:
 
 
 def as_rows(x: Array) -> Floats:
-    return np.ascontiguousarray(x, _FLOAT).reshape(len(x), -1)
+    x = np.ascontiguousarray(x, _FLOAT)
+    return x[:, None] if x.ndim == 1 else x.reshape(len(x), -1)
 
 
 def names_of(model: Any, n_dims: int) -> tuple[str, ...]:
@@ -158,13 +160,13 @@ def columns_of(model: Any) -> tuple[str, ...] | None:
     return None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
 
 
-def angles_of(model: Any, n_dims: int) -> list[int]:
-    given, names, found = getattr(model, "angles", None), names_of(model, n_dims), set()
+def angles_of(model: Any, names: Sequence[str], attribute: str = "angles") -> list[int]:
+    given, found = getattr(model, attribute, None), set()
     for angle in () if given is None else np.array(given, object, ndmin=1):
         is_index = isinstance(angle, numbers.Integral) and not isinstance(angle, bool)
-        if not (-n_dims <= angle < n_dims if is_index else angle in names):
+        if not (-len(names) <= angle < len(names) if is_index else angle in names):
             raise ModelError(
-                f"the model's angles must list indices or names of {list(names)}, not {angle!r}"
+                f"the model's {attribute} must be indices or names of {list(names)}, not {angle!r}"
             )
-        found.add(int(angle) % n_dims if is_index else names.index(angle))
+        found.add(int(angle) % len(names) if is_index else names.index(angle))
     return sorted(found)

@@ -8,7 +8,7 @@ import numpy as np
 
 from latens.moments import numbered
 from latens.particle import results
-from latens.particle.calls import as_rows, columns_of, names_of, optional
+from latens.particle.calls import angles_of, as_rows, columns_of, names_of, optional
 from latens.particle.run import Run
 from latens.particle.steps import Step
 from latens.particle.summary import Summary
@@ -25,15 +25,18 @@ def forecast(run: Run, inputs: list[Any]) -> results.Forecast:
 
     seen = None
     if readings is not None:
-        width = readings.packed.shape[2]
-        columns = columns_of(model) or data.columns or ()
-        names = columns if len(columns) == width else numbered("y", width)
+        names = _columns(run, readings.packed.shape[2])
         seen = results.Ahead(readings.means, readings.covariances, names, data)
         attach(seen, readings, 1)
     names = names_of(model, states.packed.shape[2])
     result = results.Forecast(states.means, states.covariances, names, data, seen)
     attach(result, states, 0)
     return result
+
+
+def _columns(run: Run, width: int) -> tuple[str, ...]:
+    columns = columns_of(run.calls.model) or run.data.columns or ()
+    return columns if len(columns) == width else numbered("y", width)
 
 
 def _again(run: Run, inputs: list[Any], part: int, levels: Sequence[float]) -> Any:
@@ -61,7 +64,9 @@ def _project(
                 states.add(row, x, cloud.table, cloud.mass)
                 if optional(calls.model, "sample_observation"):
                     y = as_rows(calls.observations(cloud.x, cloud.t, run.random))
-                    readings = readings or Summary(n_rows, y.shape[1], (), levels)
+                    if readings is None:
+                        turns = angles_of(calls.model, _columns(run, y.shape[1]), "observed_angles")
+                        readings = Summary(n_rows, y.shape[1], turns, levels)
                     readings.add(row, y, cloud.table, cloud.mass)
                 progress.update("forecasting step {:,} of {:,}", row, n_rows)
     assert states is not None

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from latens.arrays import Array, Floats, Ints
 from latens.jit import inlined, kernel
 from latens.math_kernels import flushed_exp
@@ -155,10 +157,12 @@ def pick_in_strata(weights: Floats, mass: float, uniforms: Floats, out: Ints) ->
     scale, reached = n / mass, 0.0
     for particle in range(_last_alive(weights)):
         reached += weights[particle]
-        stratum = int(reached * scale)
-        start = stratum + (uniforms[min(stratum, last_uniform)] < reached * scale - stratum)
+        whole = np.floor(reached * scale)
+        # Unsigned indices spare the test for negative ones.
+        uniform = uniforms[np.uint64(min(int(whole), last_uniform))]
+        start = int(whole) + (uniform < reached * scale - whole)
         if start < n:
-            out[start] = particle + 1
+            out[np.uint64(start)] = particle + 1
     latest = 0
     for at in range(n):
         out[at] = latest = max(latest, out[at])

@@ -9,7 +9,7 @@ import numpy as np
 from latens import checks
 from latens.arrays import Array, Floats
 from latens.errors import DataError, ModelError
-from latens.particle.calls import angles_of, columns_of
+from latens.particle.calls import angles_of, columns_of, names_of
 from latens.particle.cloud import Cloud, too_few
 from latens.particle.kernels import LOGS
 from latens.particle.run import impossible, warn_degenerate
@@ -103,8 +103,9 @@ class OnlineParticles:
         return belief, log_probability
 
     def _moments(self, x: Floats, cloud: Cloud) -> tuple[Floats, Floats]:
-        n_dims = x.shape[1]
-        self._summary = self._summary or Summary(1, n_dims, angles_of(self._calls.model, n_dims))
+        if self._summary is None:
+            model, n_dims = self._calls.model, x.shape[1]
+            self._summary = Summary(1, n_dims, angles_of(model, names_of(model, n_dims)))
         self._summary.add(0, x, cloud.table, cloud.mass)
         return self._summary.means[0], self._summary.covariances[0]
 

@@ -34,6 +34,7 @@ class ParticleModel(Protocol):
 
     - `names`: those of the state's coordinates. `columns`: those of the observed columns.
     - `angles`: the indices or names of the coordinates that are angles in radians.
+      `observed_angles`: the same for the columns, in forecasts.
     - `partial_rows = True`: the model leaves out the NaN entries of a partly missing `y`.
     """
 

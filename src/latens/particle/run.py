@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latens.errors import DegeneracyWarning, ImpossibleEvidenceError
-from latens.particle.calls import Calls, angles_of
+from latens.particle.calls import Calls, angles_of, names_of
 from latens.particle.cloud import Cloud, too_few
 from latens.particle.generator import seeded
 from latens.particle.results import Trace
@@ -106,7 +106,8 @@ class Run:
         return self.afresh().summary(levels).take(rows)
 
     def blank(self, n_steps: int, n_dims: int, levels: Sequence[float]) -> Summary:
-        return Summary(n_steps, n_dims, angles_of(self.calls.model, n_dims), levels)
+        model = self.calls.model
+        return Summary(n_steps, n_dims, angles_of(model, names_of(model, n_dims)), levels)
 
     def unseen(self) -> Cloud:
         """A cloud that shows the shape of the state, for results without steps."""
