@@ -22,6 +22,8 @@ _MISSING_NUMBER = (
 )
 """Among numbers these are gaps; among words they may be words."""
 
+SYMBOLS_HINT = ", or read the column as symbols with --emission "
+
 UNIT = r"^([-+]?)\s*[$€£¥]\s*|\s*[%$€£¥]$"
 STYLES = {
     mark: rf"^[-+]?(([1-9]\d{{0,2}}([{group}' \u00a0\u202f\u2019]\d{{3}})+|\d+)([{mark}]\d*)?"
@@ -207,7 +209,7 @@ class _Numerals:
         for row in (numbers.is_null() & cells.is_not_null()).arg_true()[:1]:
             problem = f"{cells[row]!r} is not a number; mend it, or make it a gap with --missing"
             if cells.n_unique() <= 20:
-                problem += f", or read the column as symbols with --emission {name}=categorical"
+                problem += f"{SYMBOLS_HINT}{name}=categorical"
             return Column(name, "number", text, values, (row, problem))
         if mark is None:
             for row in (self.read["."] != self.read[","]).arg_true()[:1]:

@@ -14,7 +14,7 @@ from latens.arrays import Array, Ints
 from latens.errors import DataError, RowError
 from latens.frames import Origin
 from latens.sequences import Sequences, stack_columns
-from latens.tables.cells import Column, interpret, spellings
+from latens.tables.cells import SYMBOLS_HINT, Column, interpret, spellings
 from latens.tables.meaning import Meaning, could_be_time, is_named_as_label, meaning_of
 from latens.tables.reading import Dialect, Table, read_table
 from latens.tables.stamps import Stamps
@@ -132,7 +132,10 @@ class _Roles:
 
     def _checked(self, name: str) -> Column:
         if (fault := self.columns[name].fault) is not None:
-            raise self._fail(name, *fault)
+            row, problem = fault
+            raise self._fail(
+                name, row, problem.partition(SYMBOLS_HINT)[0] if self.request.measures else problem
+            )
         return self.columns[name]
 
     def series(self) -> Series:
