@@ -13,7 +13,7 @@ import numpy as np
 from contenders import EM_ITERATIONS
 from hmmlearn import hmm
 from sklearn.base import clone
-from speed import measure
+from timing import measure
 
 import latens as lt
 from latens import sklearn

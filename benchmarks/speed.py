@@ -5,26 +5,11 @@ python benchmarks/speed.py [--scale 1] [--seed 0] [--only TEXT]
 
 import argparse
 import sys
-import time
 
 import numpy as np
 from contenders import dynamax_tasks, hmmlearn_tasks, latens_tasks
 from problems import headline_shapes, make_problem, overhead_shapes
-
-SECONDS_PER_TIMING = 0.4
-SETTLE_SECONDS = 0.15
-"""The threads of BLAS and XLA spin for a while after their work, and would slow the next one."""
-
-
-def measure(call):
-    """The answer, and the least time of several calls after a first one that compiles."""
-    time.sleep(SETTLE_SECONDS)
-    answer, times = np.asarray(call()), []
-    while len(times) < 2 or sum(times) < SECONDS_PER_TIMING:
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return answer, min(times)
+from timing import measure
 
 
 def agree(task, ours, theirs, score_path):
@@ -55,7 +40,7 @@ def race(problem):
                 theirs = np.asarray(tasks["EM check"]()) if task == "EM" else theirs
             except ValueError:
                 continue
-            if agree(task, answer, theirs, score_path):
+            if agree(task, np.asarray(answer), np.asarray(theirs), score_path):
                 right[name] = their_seconds
         if not right:
             sys.exit(f"{problem.shape}, {task}: no peer agrees with latens")

@@ -129,3 +129,34 @@ def by_statsmodels(model, y, inputs=None):
     else:
         peer.initialize_known(model.initial_mean.copy(), model.initial_covariance.copy())
     return peer.smooth()
+
+
+def awkward_problem(rng):
+    """A small model and data, with any mix of singular noise, flat or vast priors, and units."""
+    n, p, n_steps = rng.integers(1, 4), rng.integers(1, 4), rng.integers(1, 7)
+
+    def whole(*shape):
+        return rng.integers(-2, 3, shape).astype(float)
+
+    def covariance(size, *powers):
+        # Whole numbers and powers of two keep a singular matrix exactly so.
+        root = whole(rng.integers(0, size + 3), size)
+        return root.T @ root * 2.0 ** rng.choice(powers)
+
+    moves = whole(n, n) / 2 if rng.random() < 0.5 else np.triu(np.ones((n, n)))
+    start = covariance(n, 0, 0, 20, 40, 60)
+    if rng.random() < 0.4:
+        is_flat = rng.random(n) < 0.7
+        start = np.where(is_flat[:, None] | is_flat, 0, start) + np.diag(np.where(is_flat, np.inf, 0))
+    noise, looks, errors = covariance(n, 0, 0, -30), whole(p, n), covariance(p, 0, 0, -20, -40)
+    states, columns = (2.0 ** (rng.integers(-40, 40, size) * (rng.random() < 0.5)) for size in (n, p))
+    model = lt.LinearGaussian(
+        moves * states[:, None] / states,
+        noise * np.outer(states, states),
+        looks * columns[:, None] / states,
+        errors * np.outer(columns, columns),
+        whole(n) * states,
+        start * np.outer(states, states),
+    )
+    calm = model.replace(initial_covariance=model.initial_covariance / 2.0**60)
+    return model, with_gaps(calm.sample(n_steps, rng).observations, rng)
