@@ -41,7 +41,9 @@ def headline_shapes(scale):
 
 
 def short_shapes():
-    return [Shape(n, p, 1, 200, gaps) for n, p in ((2, 1), (8, 4), (32, 8)) for gaps in ("none", "rows")]
+    return [
+        Shape(n, p, 1, 200, gaps) for n, p in ((2, 1), (8, 4), (32, 8)) for gaps in ("none", "rows")
+    ]
 
 
 def make_problem(shape, seed):

@@ -96,7 +96,9 @@ def simdkalman_tasks(model, y):
         return result.states.mean, result.states.cov
 
     return {
-        "log-likelihood": lambda: (run(states=False, log_likelihood=True).log_likelihood.sum() - constant,),
+        "log-likelihood": lambda: (
+            run(states=False, log_likelihood=True).log_likelihood.sum() - constant,
+        ),
         "filter": lambda: moments(run(filtered=True).filtered),
         "smooth": lambda: moments(run(smoothed=True).smoothed),
     }

@@ -147,9 +147,13 @@ def awkward_problem(rng):
     start = covariance(n, 0, 0, 20, 40, 60)
     if rng.random() < 0.4:
         is_flat = rng.random(n) < 0.7
-        start = np.where(is_flat[:, None] | is_flat, 0, start) + np.diag(np.where(is_flat, np.inf, 0))
+        start = np.where(is_flat[:, None] | is_flat, 0, start) + np.diag(
+            np.where(is_flat, np.inf, 0)
+        )
     noise, looks, errors = covariance(n, 0, 0, -30), whole(p, n), covariance(p, 0, 0, -20, -40)
-    states, columns = (2.0 ** (rng.integers(-40, 40, size) * (rng.random() < 0.5)) for size in (n, p))
+    states, columns = (
+        2.0 ** (rng.integers(-40, 40, size) * (rng.random() < 0.5)) for size in (n, p)
+    )
     model = lt.LinearGaussian(
         moves * states[:, None] / states,
         noise * np.outer(states, states),

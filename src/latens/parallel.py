@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _NOTHING: _Held = ((), [], np.empty(0))
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.scratch: dict[str, _Held] = {}
+        self.prepared: dict[str, tuple[Any, Any, Any]] = {}
         self.inside_map = False
 
 
@@ -111,6 +112,17 @@ def scratch(purpose: str, *shapes: tuple[int, ...]) -> list[Floats]:
     if len(memory) <= _KEPT_ELEMENTS:
         _state.scratch[purpose] = shapes, arrays, memory
     return arrays
+
+
+def prepared(purpose: str, build: Callable[..., Result], *sizes: Any) -> Result:
+    """`build(purpose, *sizes)`, which arranges that scratch, done once for each size."""
+    held, arrays, result = _state.prepared.get(purpose, (None, None, None))
+    if held != sizes or arrays is not _state.scratch.get(purpose):
+        _state.prepared.pop(purpose, None)
+        result = build(purpose, *sizes)
+        if purpose in _state.scratch:
+            _state.prepared[purpose] = sizes, _state.scratch[purpose], result
+    return cast(Result, result)
 
 
 def small_rows(width: int) -> Floats:

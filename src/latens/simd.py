@@ -27,6 +27,9 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 TILE = 16 if "+avx512f" in _FEATURES else 8
 """The width of two registers. Four tiles of sums keep the multipliers busy."""
 
+LANES = 16
+"""Independent problems side by side: several registers, so that their steps overlap."""
+
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 BIAS, _MANTISSA_BITS = 1023.0, 52
 WHOLE = 2.0**_MANTISSA_BITS
@@ -89,6 +92,9 @@ class _Emitter:
 
     def floats(self, bits: Any) -> Any:
         return self.bitcast(bits, ir.VectorType(_DOUBLE, self.width))
+
+    def magnitude(self, vector: Any) -> Any:
+        return self.floats(self.and_(self.bits(vector), self.constant(_INT64, 2**63 - 1)))
 
     def address(self, array: Any, row: Any, column: Any) -> Any:
         (kind,) = (kind for kind in self.signature.args if isinstance(kind, types.Array))
@@ -185,6 +191,11 @@ def double_tile_of(value: float) -> Vector:
     return np.full(2 * TILE, value)
 
 
+@_compiles_to(_Emitter.spread, _VectorType(LANES))
+def lanes_of(value: float) -> Vector:
+    return np.full(LANES, value)
+
+
 @_compiles_to(lambda e, like, value: e.spread(value))
 def fill(like: Vector, value: float) -> Vector:
     return np.full_like(like, value)
@@ -278,9 +289,20 @@ def smaller(a: Vector, b: Vector) -> Vector:
     return np.where(a < b, a, b)
 
 
-@_compiles_to(lambda e, v: e.floats(e.and_(e.bits(v), e.constant(_INT64, 2**63 - 1))))
+@_compiles_to(_Emitter.magnitude)
 def magnitude(vector: Vector) -> Vector:
     return abs(vector)
+
+
+def _emit_zero_under(e: _Emitter, vector: Any, bounds: Any) -> Any:
+    is_under = e.fcmp_ordered("<", e.magnitude(vector), bounds)
+    return e.select(is_under, e.constant(_DOUBLE, 0.0), vector)
+
+
+@_compiles_to(_emit_zero_under)
+def zero_under(vector: Vector, bounds: Vector) -> Vector:
+    """Zero where the magnitude is under the bound."""
+    return np.where(abs(vector) < bounds, 0.0, vector)
 
 
 @_compiles_to(lambda e, v: e.halve(v, e.fadd, 1), types.float64)

@@ -9,10 +9,10 @@ from latens.arrays import Floats, Ints, padded, read_only
 from latens.checks import check_size
 from latens.errors import DataError, ModelError
 from latens.kalman import matrices, passes, timing
+from latens.kalman.jobs import Job, steps_of, system_of
 from latens.kalman.kernels.forward import Output
 from latens.kalman.kernels.stepping import run_on
 from latens.kalman.kernels.system import System
-from latens.kalman.passes import Job, steps_of, system_of
 from latens.kalman.record import Record
 from latens.kalman.results import Spreads
 from latens.kalman.stepper import Look, Mixture, Move, Stepper
@@ -40,6 +40,7 @@ class Dynamics(Engine):
         given = {name: vars(model).get(name) for name in AXES}
         self.varying = {k: len(v) for k, v in given.items() if v is not None and v.ndim > AXES[k]}
         """The number of steps that each parameter that varies is given for."""
+        self._notes: dict[float, dict[str, int]] = {}
         self._latest: tuple[float, System, Floats | None] | None = None
 
     @cached_property
@@ -121,9 +122,10 @@ class Dynamics(Engine):
             if control.ndim == 3:
                 control = control[record.ages if moves is None else moves]
             drives = matrices.apply(control, record.inputs)
+        notes = self._notes.setdefault(record.usual, {})
         if self.model.offset is not None:
             y = read_only(y - self.at("offset", record.ages if "offset" in self.varying else 0))
-        return Job(system, self.start, steps_of(y, record.offsets, moves, drives))
+        return Job(system, self.start, steps_of(y, record.offsets, moves, drives), notes)
 
     def signal(self, states: Floats, ages: Ints | int) -> Floats:
         seen = matrices.apply(self.at("observation", ages), states)
@@ -168,7 +170,7 @@ class Dynamics(Engine):
         return Look(observation[None].copy(), noise[None].copy(), y[None])
 
     def simulate(self, record: Record, random: np.random.Generator) -> tuple[Floats, Floats, None]:
-        model, (system, _, steps), ages = self.model, self.job(record), record.ages
+        model, (system, _, steps, _), ages = self.model, self.job(record), record.ages
         moves, firsts = steps.moves if len(steps.moves) else ages, ages == 0
         states = matrices.noise_from(system.process_noise, len(ages), random, moves)
         if len(steps.drives):

@@ -7,7 +7,7 @@ import numpy as np
 from latens import checks
 from latens.arrays import Floats, Ints, padded, read_only
 from latens.errors import ModelError
-from latens.kalman.kernels.algebra import RANK_TOLERANCE
+from latens.kalman.kernels.algebra import RANK_TOLERANCE, factorise
 
 _LETTERS = {
     "transition": "F",
@@ -99,10 +99,13 @@ def belief_of(mean: Floats, covariance: Floats) -> Floats:
     """The kernels' form of a Gaussian: a root, the mean, and room for how large that has been."""
     n, size = len(mean), padded(len(mean))
     is_flat = covariance.diagonal() == np.inf
-    belief, kept = np.zeros((size + 3, size)), np.flatnonzero(~is_flat)
-    belief[np.ix_(kept, kept)] = root_of(covariance[np.ix_(kept, kept)])
-    belief[:n, :n] += np.diag(is_flat)
-    belief[size, :n], belief[size + 1, :n] = is_flat, mean
+    belief, (finite, spare) = np.zeros((size + 3, size)), np.zeros((2, size + 1, size))
+    finite[:n, :n] = np.where(is_flat[:, None] | is_flat, 0.0, covariance)
+    factorise(finite, spare, belief, n)
+    # The finite sources come first, and are no more than the finite variables.
+    rows = np.arange(n - is_flat.sum(), n)
+    belief[rows, np.flatnonzero(is_flat)] = belief[size, rows] = 1.0
+    belief[size + 1, :n] = mean
     return belief
 
 

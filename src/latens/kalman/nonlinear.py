@@ -13,7 +13,7 @@ from latens import checks, moments
 from latens.arrays import Floats, Ints, padded
 from latens.covariates import Covariates
 from latens.errors import ModelError
-from latens.kalman import matrices, passes
+from latens.kalman import jobs, matrices
 from latens.kalman.kernels import sigma
 from latens.kalman.particles import ParticleMethods
 from latens.kalman.record import Reader, Record
@@ -289,7 +289,7 @@ class SigmaPoints(Engine):
         stepper, scores = self.stepper(), np.empty(len(record.y))
         steps = list(self._walk(stepper, record, scores))
         parts = [stepper.smooth(steps[a:b]) for a, b in pairwise(record.offsets) if b > a]
-        return States(passes.gathered(parts)._replace(scores=record.sums(scores)))
+        return States(jobs.gathered(parts)._replace(scores=record.sums(scores)))
 
     def seen(self, states: States, spreads: Spreads, ages: Ints, with_noise: bool) -> Seen:
         stepper, noise = self.stepper(), self.observation.noise

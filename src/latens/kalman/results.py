@@ -9,10 +9,12 @@ import numpy as np
 
 from latens import moments, plotting
 from latens.arrays import Floats
+from latens.checks import check_size
 from latens.errors import ImpossibleEvidenceError, ModelError
+from latens.kalman.jobs import NO_MATRICES, NOTHING
 from latens.kalman.kernels.forward import Output, fill_in
 from latens.kalman.kernels.system import CANCELLED
-from latens.kalman.matrices import symmetric
+from latens.kalman.matrices import finite_part, symmetric
 from latens.numeric import as_numbers
 
 if TYPE_CHECKING:
@@ -30,17 +32,22 @@ class Spreads:
     """The covariances of all rows, of which the kernels wrote each different one once."""
 
     def __init__(self, out: Output) -> None:
-        self._table, self._sources = out.covariances, out.sources
-        self._flat_rows = np.flatnonzero(out.has_flats[out.sources] if len(out.has_flats) else [])
-        origins = out.sources[self._flat_rows]
-        self._finite = out.covariances[origins]
-        self._flats = out.flats[origins] if len(origins) else self._finite
-        if len(origins):
+        self._table, self._sources, self._all = out.covariances, out.sources, NO_MATRICES
+        self._flat_rows, self._finite, self._flats = NOTHING.path, self._table[:0], self._table[:0]
+        if len(out.has_flats) and out.has_flats.any():
+            self._flat_rows = np.flatnonzero(out.has_flats[out.sources])
+            origins = out.sources[self._flat_rows]
+            self._finite, self._flats = out.covariances[origins], out.flats[origins]
             self._table[origins] = with_infinities(self._finite, self._flats)
 
     def __call__(self) -> Floats:
-        fill_in(self._table, self._sources)
-        return self._table
+        if self._all is NO_MATRICES:
+            table, n_rows, n = self._table, len(self._sources), self._table.shape[1]
+            check_size("the covariances of all steps", n_rows * n * n)
+            out = table if len(table) == n_rows else np.empty((n_rows, n, n))
+            fill_in(table.reshape(-1, n * n), self._sources, out.reshape(-1, n * n), out is table)
+            self._all = out
+        return self._all
 
     def variances(self) -> Floats:
         return np.asarray(self._table.diagonal(axis1=1, axis2=2)[self._sources])
@@ -49,12 +56,14 @@ class Spreads:
         """The covariances of view @ state, for one matrix or one for each row."""
         rows = self._flat_rows
         if view.ndim == 2:
-            origins = np.flatnonzero(self._sources == np.arange(len(self._sources)))
-            table, places = self._table[origins], origins.searchsorted(self._sources)
+            is_used = np.bincount(self._sources, minlength=len(self._table)) > 0
+            table, places = self._table[is_used], (is_used.cumsum() - 1)[self._sources]
         else:
             table, places = self(), np.arange(len(self._sources))
-        check = (table == np.inf) if len(rows) else False
-        seen = symmetric(view @ np.where(check, 0.0, table) @ view.swapaxes(-1, -2))[places]
+        seen = symmetric(
+            view @ (finite_part(table) if len(rows) else table) @ view.swapaxes(-1, -2)
+        )
+        seen = seen[places]
         # A sum of unknown states may itself be known.
         own = (view if view.ndim == 2 else view[rows]).swapaxes(-1, -2)
         flats = self._flats @ own

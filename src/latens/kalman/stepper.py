@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats, padded, read_only
-from latens.kalman import passes
+from latens.kalman import jobs, passes
 from latens.kalman.kernels import stepping, switching
 from latens.kalman.kernels.forward import Output
 from latens.kalman.kernels.system import NOTHING, System, clear
@@ -57,8 +57,8 @@ class Stepper:
     def __init__(self, n: int, p: int, log_chain: Floats | None = None) -> None:
         log_chain = np.zeros((1, 1)) if log_chain is None else np.array(log_chain)
         count, size = len(log_chain), padded(n)
-        shapes = passes.work_shapes(n, p, True, max(2, count))
-        self.work = passes.work_in([np.zeros(shape) for shape in shapes])
+        shapes = jobs.work_shapes(n, p, True, max(2, count))
+        self.work = jobs.work_in([np.zeros(shape) for shape in shapes])
         clear(self.work, n)
         shapes = [(count * count, size + 3, size), (count + 2, count), (p, size), (2, p)]
         self.room = switching.Room(log_chain, *map(np.zeros, shapes))
@@ -109,7 +109,7 @@ class Stepper:
 
     def summaries(self, beliefs: Floats, chances: Floats) -> Output:
         """The moments of a mixture at each step."""
-        out = passes.output_for(1, len(beliefs), len(self._floors), True)
+        out = jobs.output_for(1, len(beliefs), len(self._floors), True)
         out.sources[:] = np.arange(len(beliefs))
         written = (out.means, out.covariances, out.flats, out.has_flats)
         switching.summarise_all(self.work, self.room, beliefs, chances, *written)
@@ -134,7 +134,7 @@ class Stepper:
             for count, look in enumerate(step.looks or [self.blind]):
                 rows.append((*(self.still if count else step.move), *look))
         transitions, noises, drives, looks, errors, y = map(np.concatenate, zip(*rows, strict=True))
-        system = passes.system_of(transitions, noises, looks, errors)
-        own = passes.steps_of(read_only(y), np.array([0, len(y)]), None, drives)
-        out = passes.smoothed(passes.Job(system, steps[0].before.beliefs[0], own))[0]
-        return passes.gathered([out], np.array(firsts))
+        system = jobs.system_of(transitions, noises, looks, errors)
+        own = jobs.steps_of(read_only(y), np.array([0, len(y)]), None, drives)
+        out = passes.smoothed(jobs.Job(system, steps[0].before.beliefs[0], own, {}))[0]
+        return jobs.gathered([out], np.array(firsts))

@@ -174,7 +174,7 @@ class Interacting(Engine):
         ages, parts, columns = record.ages, [], []
         n_moves = n_looks = 0
         for k, engine in enumerate(self._engines):
-            system, _, steps = engine.job(record)
+            system, _, steps, _ = engine.job(record)
             drives = (
                 steps.drives if len(steps.drives) else np.zeros((len(ages), len(system.floors)))
             )

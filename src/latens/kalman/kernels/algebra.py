@@ -171,6 +171,9 @@ def factorise(matrix: Floats, spare: Floats, root: Floats, n: int) -> None:
             return
         add_multiple(root, k, 1.0 / math.sqrt(item(spare, pivot, pivot)), spare, pivot, 0, size)
         for i in range(n):
+            if abs(item(root, k, i)) < RANK_TOLERANCE * math.sqrt(item(matrix, i, i)):
+                root[k, i] = 0.0
+        for i in range(n):
             add_multiple(spare, i, -item(root, k, i), root, k, 0, size)
         for i in range(n):
             spare[i, pivot] = spare[pivot, i] = 0.0

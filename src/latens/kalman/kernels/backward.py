@@ -22,13 +22,17 @@ from latens.kalman.kernels.algebra import (
     unpad,
 )
 from latens.kalman.kernels.forward import (
+    ENTRY,
+    EXIT,
     IS_ROOT,
     LOOK,
     MOVE,
+    PULLED,
     START,
     Nodes,
     Output,
     Steps,
+    note,
     write_root,
 )
 from latens.kalman.kernels.system import (
@@ -43,9 +47,11 @@ from latens.kalman.kernels.system import (
     MOVED,
     NEXT_ADJOINT,
     PULL,
+    READING,
     RESULT,
     SPARE,
     TRANSITION,
+    VARIANCES,
     ZERO,
     System,
     Work,
@@ -58,11 +64,12 @@ _LOSS = plain.LOSS / 10
 
 
 @inlined
-def _amplification(adjoint: Floats, covariance: Floats, n: int) -> float:
-    """How much larger than P the terms of P N P are."""
+def _amplification(work: Work, covariance: Floats, n: int) -> float:
+    """How much larger than P the terms of P N P are, counting those that N was made from."""
     most = 1.0
     for i in range(n):
-        most = max(most, item(adjoint, i, i) * item(covariance, i, i))
+        largest = max(item(work.squares[ADJOINT], i, i), item(work.vectors, VARIANCES, i))
+        most = max(most, largest * item(covariance, i, i))
     return most
 
 
@@ -70,9 +77,11 @@ def _amplification(adjoint: Floats, covariance: Floats, n: int) -> float:
 def _plain_covariance(work: Work, filtered: Floats, out: Floats, n: int) -> bool:
     """False if the subtraction lost too many digits."""
     squares, vectors = work.squares, work.vectors
-    smoothed, share = squares[RESULT], _LOSS * _amplification(squares[ADJOINT], filtered, n)
+    share = _LOSS * _amplification(work, filtered, n)
+    smoothed = out if len(out) == filtered.shape[1] else squares[RESULT]
     sandwich(filtered, -1.0, filtered, squares[ADJOINT], squares[HALF], smoothed, n)
-    unpad(smoothed, out)
+    if len(out) < filtered.shape[1]:
+        unpad(smoothed, out)
     # Noise on the way to the next step bounds what the future can tell.
     is_floored = True
     for i in range(n):
@@ -90,7 +99,7 @@ def _plain_lag(work: Work, before: Floats, is_root: int, out: Floats, n: int) ->
         before = squares[BEFORE]
     plain.predict(work, before, squares[RESULT], n)
     product(squares[HALF], squares[IDENTITY], squares[COUPLING], n, False)
-    product(squares[NEXT_ADJOINT], squares[COUPLING], squares[HALF], n, False)
+    product(squares[ADJOINT], squares[COUPLING], squares[HALF], n, False)
     product(squares[RESULT], squares[HALF], squares[SPARE], n, False)
     for i in range(n):
         for j in range(n):
@@ -98,8 +107,8 @@ def _plain_lag(work: Work, before: Floats, is_root: int, out: Floats, n: int) ->
 
 
 @inlined
-def _has_settled(adjoint: Floats, earlier: Floats, covariance: Floats, n: int) -> bool:
-    allowed = plain.SETTLED * _amplification(adjoint, covariance, n)
+def _has_settled(work: Work, adjoint: Floats, earlier: Floats, covariance: Floats, n: int) -> bool:
+    allowed = plain.SETTLED * _amplification(work, covariance, n)
     for i in range(n):
         for j in range(i + 1):
             scale = math.sqrt(item(covariance, i, i)) * math.sqrt(item(covariance, j, j))
@@ -119,7 +128,7 @@ def _into_sources(work: Work, root: Floats, wants_spread: bool, n: int) -> bool:
     if not wants_spread:
         return True
     product(root, root, squares[BEFORE], n, False)
-    least = _LOSS * _amplification(squares[ADJOINT], squares[BEFORE], n)
+    least = _LOSS * _amplification(work, squares[BEFORE], n)
     product(root, squares[IDENTITY], squares[SPARE], n, False)
     sandwich(
         squares[IDENTITY], -1.0, squares[SPARE], squares[ADJOINT], squares[HALF], squares[RESULT], n
@@ -142,15 +151,13 @@ def _carried(work: Work, sources: Floats, matrix: Floats, out: Floats, n: int) -
 
 
 @kernel
-def _couple(
-    work: Work, before: Floats, slot: int, y: Floats, t: int, gains: Floats, spare: Floats, n: int
-) -> None:
+def couple(work: Work, before: Floats, slot: int, y: Floats, t: int, gains: Floats, n: int) -> None:
     """Do a step again, with the earlier sources as further variables, and go back to them."""
     pile, marks, squares, size = work.pile, work.marks, work.squares, before.shape[1]
     n_rows = roots.predict(work, before, n)
     for i in range(n):
         pile[i, size + i] = pile[i, 3 * size + i] = 1.0
-    n_rows = roots.absorb(work, n_rows, slot, y, t, gains, spare)
+    n_rows = roots.absorb(work, n_rows, slot, y, t, gains, work.noises[READING])
     n_rows = roots.triangulate(pile, marks, n_rows, 0, squares[SPARE], squares[COUPLING], n)
     n_rows = roots.add_rows(pile, marks, n_rows, size, squares[ADJOINT], squares[COUPLING], n)
     roots.triangulate(pile, marks, n_rows, size, squares[NEXT_ADJOINT], before[:0], n)
@@ -176,7 +183,15 @@ def _repeats(path: Ints, first: int, stop: int, earlier: int) -> bool:
 
 @kernel
 def smooth_rows(
-    system: System, steps: Steps, work: Work, nodes: Nodes, out: Output, gains: Floats, lags: Floats
+    system: System,
+    steps: Steps,
+    work: Work,
+    nodes: Nodes,
+    out: Output,
+    head: int,
+    tail: int,
+    gains: Floats,
+    lags: Floats,
 ) -> bool:
     """Follows `filter_rows`. False if it must all be done again with roots alone.
 
@@ -193,29 +208,34 @@ def smooth_rows(
         copy_rows(squares[ZERO], adjoint, size + 1)
         for j in range(0, size, GROUP):
             store(vectors, PULL, j, group_of(0.0))
-        for t in range(stop - 1, first - 1, -1):
+            store(vectors, VARIANCES, j, group_of(0.0))
+        for t in range(stop - 1, first + head - 1, -1):
             node, parent = out.path[t], out.path[t - 1] if t > first else START
             spread, errors = nodes.spreads[node], out.errors[t]
-            is_settled &= parent == node
+            row, is_wanted = t - head, t < stop - tail
+            is_settled &= parent == node and t + 1 != stop - tail
             is_new = not (is_repeat or is_settled)
-            if is_new:
-                out.sources[t] = t
-            else:
-                out.sources[t] = out.sources[earlier + t - first if is_repeat else t + 1]
+            if is_wanted and is_new:
+                out.sources[row] = row
+            elif is_wanted:
+                out.sources[row] = out.sources[earlier + t - first if is_repeat else row + 1]
+            if tail and t + 1 == stop - tail:
+                note(out.joins[PULLED + ENTRY], adjoint, vectors, PULL, in_roots)
             if in_roots and not links[node, IS_ROOT]:
                 return False
             if links[node, IS_ROOT] and not in_roots:
                 in_roots = True
                 if not _into_sources(work, spread, is_new, n):
                     return False
-            combine(vectors, PULL, spread, vectors, MOVED, n)
-            for i in range(n):
-                out.means[t, i] += item(vectors, MOVED, i)
-            if is_new and in_roots:
-                _carried(work, adjoint, spread, squares[RESULT], n)
-                write_root(work, squares[RESULT], out, t)
-            elif is_new and not _plain_covariance(work, spread, out.covariances[t], n):
-                return False
+            if is_wanted:
+                combine(vectors, PULL, spread, vectors, MOVED, n)
+                for i in range(n):
+                    out.means[row, i] += item(vectors, MOVED, i)
+                if is_new and in_roots:
+                    _carried(work, adjoint, spread, squares[RESULT], n)
+                    write_root(work, squares[RESULT], out, row)
+                elif is_new and not _plain_covariance(work, spread, out.covariances[row], n):
+                    return False
             if t == first:
                 break
             load_move(system, work, links[node, MOVE])
@@ -223,9 +243,9 @@ def smooth_rows(
             if in_roots:
                 before = nodes.spreads[parent]
                 if is_new or not (t + 1 < stop and out.path[t + 1] == node == parent):
-                    _couple(work, before, slot, y, t, gains, nodes.precisions[START], n)
-                if is_new and len(lags):
-                    _root_lag(work, before, lags[t], n)
+                    couple(work, before, slot, y, t, gains, n)
+                if is_new and is_wanted and len(lags):
+                    _root_lag(work, before, lags[row], n)
                 if is_new:
                     is_settled = parent == node and roots.is_same(adjoint, next_adjoint, n)
                     copy_rows(next_adjoint, adjoint, size + 1)
@@ -238,16 +258,18 @@ def smooth_rows(
                 continue
             own_gains, precisions = nodes.gains[node], nodes.precisions[node]
             if is_new:
-                copy_rows(adjoint, next_adjoint, size)
-                plain.release(work, slot, own_gains, precisions, next_adjoint, n)
-                if len(lags):
-                    _plain_lag(work, nodes.spreads[parent], links[parent, IS_ROOT], lags[t], n)
-                moved = squares[RESULT]
+                may_settle = parent == node
+                if may_settle:
+                    copy_rows(adjoint, next_adjoint, n)
+                for i in range(n):
+                    vectors[VARIANCES, i] = item(adjoint, i, i)
+                plain.release(work, slot, own_gains, precisions, adjoint, n)
+                if is_wanted and len(lags):
+                    _plain_lag(work, nodes.spreads[parent], links[parent, IS_ROOT], lags[row], n)
                 sandwich(
-                    squares[ZERO], 1.0, squares[TRANSITION], next_adjoint, squares[HALF], moved, n
+                    squares[ZERO], 1.0, squares[TRANSITION], adjoint, squares[HALF], adjoint, n
                 )
-                is_settled = parent == node and _has_settled(moved, adjoint, spread, n)
-                copy_rows(moved, adjoint, size)
+                is_settled = may_settle and _has_settled(work, adjoint, next_adjoint, spread, n)
             for i in range(p - 1, -1, -1):
                 if precisions[i] != 0.0:
                     weight = errors[i] * precisions[i] - dot(own_gains, i, vectors, PULL, size)
@@ -255,4 +277,6 @@ def smooth_rows(
             combine(vectors, PULL, squares[TRANSITION], vectors, MOVED, n)
             for j in range(0, size, GROUP):
                 store(vectors, PULL, j, load(vectors, MOVED, j))
+        if head:
+            note(out.joins[PULLED + EXIT], adjoint, vectors, PULL, in_roots)
     return True

@@ -25,7 +25,7 @@ from latens.kalman.kernels.system import (
     load_move,
     load_sensors,
 )
-from latens.simd import group_of, item, load, store
+from latens.simd import group_of, item, keep_loops_rolled, load, store
 
 
 class Steps(NamedTuple):
@@ -66,12 +66,20 @@ class Output(NamedTuple):
     flats: Floats
     """Like `covariances`, the rows of any flat sources; empty without a diffuse start."""
     has_flats: Ints
+    joins: Floats
+    """(4, N + 1, N): covariances above means at a window's ENTRY and EXIT, then, from PULLED on,
+    adjoints above pulls. NaN where the arithmetic is that of roots."""
+
+    def part(self, sequences: slice, rows: slice, states: slice) -> "Output":
+        per_row, per_state = (own[rows] for own in self[1:4]), (own[states] for own in self[4:-1])
+        return Output._make([self.scores[sequences], *per_row, *per_state, self.joins])
 
 
 MASK, MOVE, LOOK, IS_ROOT, WRITTEN, NEXT = range(6)
 """NEXT is for a whole row, and NEXT + 1 for one with gaps."""
 N_LINKS = 7
 START, _NONE = 0, -1
+ENTRY, EXIT, PULLED = range(3)
 
 
 @inlined
@@ -130,11 +138,19 @@ def write_root(work: Work, root: Floats, out: Output, row: int) -> None:
         out.has_flats[row] = 1
 
 
+@kernel
+def note(join: Floats, matrix: Floats, vectors: Floats, row: int, is_root: bool) -> None:
+    copy_rows(matrix, join, len(join) - 1)
+    copy_rows(vectors[row:], join[-1:], 1)
+    if is_root:
+        join[0, 0] = math.nan
+
+
 @inlined
 def _write_state(work: Work, nodes: Nodes, node: int, out: Output, row: int, n: int) -> None:
     for i in range(n):
         out.means[row, i] = item(work.vectors, MEAN, i)
-    if len(out.path):
+    if len(out.errors):
         return
     if nodes.links[node, WRITTEN] == _NONE:
         nodes.links[node, WRITTEN] = row
@@ -154,9 +170,14 @@ def filter_rows(
     nodes: Nodes,
     out: Output,
     n_kept: int,
+    head: int,
+    tail: int,
     only_roots: bool,
 ) -> None:
-    """`start` is a root with the mean below it. States are kept for each last `n_kept` rows."""
+    """`start` is a root with the mean below it. Rows in the margins `head` and `tail` give nothing.
+
+    Of the others, the last `n_kept` of each sequence give their states.
+    """
     y, links, n = steps.y, nodes.links, len(system.floors)
     p, size = y.shape[1], start.shape[1]
     moves_vary = len(system.transition) > 1 or len(system.process_noise) > 1
@@ -211,7 +232,11 @@ def filter_rows(
             errors = out.errors[t] if len(out.errors) else spare_errors
             precisions = nodes.precisions[node]
             squares = means.observe(work, slot, y, t, nodes.gains[node], precisions, errors)
-            score += precisions[p] - 0.5 * squares
+            if t < stop - tail:
+                score = 0.0 if t < first + head else score + precisions[p] - 0.5 * squares
+            if len(out.joins) and (t + 1 == first + head or t + 1 == stop - tail):
+                join = out.joins[EXIT if t + 1 == stop - tail else ENTRY]
+                note(join, nodes.spreads[node], work.vectors, MEAN, links[node, IS_ROOT] != 0)
             if len(out.step_scores):
                 out.step_scores[t] = precisions[p] - 0.5 * squares
             if len(out.path):
@@ -219,18 +244,21 @@ def filter_rows(
             elif len(out.errors):
                 for i in range(p):
                     errors[i] *= math.sqrt(precisions[i]) if precisions[i] > 0 else math.nan
-            if stop - t <= n_kept:
+            if 0 < stop - tail - t <= n_kept:
                 _write_state(work, nodes, node, out, row, n)
                 row += 1
         out.scores[sequence] = score
 
 
 @kernel
-def fill_in(covariances: Floats, sources: Ints) -> None:
-    """Copy each covariance to the other rows that have it."""
-    flat = covariances.reshape(len(covariances), covariances.shape[1] * covariances.shape[2])
+def fill_in(table: Floats, sources: Ints, out: Floats, is_in_place: bool) -> None:
+    """Copy each row of a table to the rows of `out` that have it as their source."""
+    keep_loops_rolled()
+    whole = table.shape[1] & -GROUP
     for t in range(len(sources)):
-        if sources[t] != t:
-            own, source = flat[t], flat[sources[t]]
-            for i in range(len(own)):
-                own[i] = source[i]
+        source = sources[t]
+        if source != t or not is_in_place:
+            for j in range(0, whole, GROUP):
+                store(out, t, j, load(table, source, j))
+            for j in range(whole, table.shape[1]):
+                out[t, j] = item(table, source, j)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from latens.arrays import GROUP, Floats, Ints
 from latens.jit import inlined, kernel
 from latens.kalman.kernels.algebra import RANK_TOLERANCE, add_multiple, copy_rows, factorise
-from latens.simd import group_of, item, keep_loops_rolled, store
+from latens.simd import group_of, item, keep_loops_rolled, load, magnitude, store, zero_under
 
 
 class System(NamedTuple):
@@ -42,8 +42,8 @@ class Work(NamedTuple):
 TRANSITION, TRANSPOSED, NOISE, NOISE_ROOT, ZERO, IDENTITY, HALF, SPARE, BEFORE = range(9)
 ADJOINT, NEXT_ADJOINT, RESULT, COUPLING, COUPLED = range(9, 14)
 N_SQUARES = 14
-MEAN, REACH, MOVED, FLOORS, VARIANCES, LEAST, SHARED, PULL = range(8)
-N_VECTORS = 8
+MEAN, REACH, MOVED, FLOORS, VARIANCES, LEAST, SHARED, PRODUCT, PULL = range(9)
+N_VECTORS = 9
 _MOVE, _ROOTED, _MASK, _LOOK = 0, 1, 2, 4
 N_HELD = 6
 READING = 2
@@ -149,17 +149,17 @@ def _load_sensors(
         if variance > RANK_TOLERANCE * item(noise, k, k):
             inverse = -1.0 / variance
             for i in range(k + 1, p):
+                if slot and math.isnan(item(y, t, i)):
+                    continue
                 weight = item(rows, k, spare + i) * inverse
-                add_multiple(rows, i, weight, rows, k, 0, mix + k + 1)
+                for j in range(0, mix + k + 1, GROUP):
+                    term = weight * load(rows, k, j)
+                    store(
+                        rows, i, j, zero_under(load(rows, i, j) + term, CANCELLED * magnitude(term))
+                    )
                 add_multiple(rows, i, weight, rows, k, spare + (i & -GROUP), rows.shape[1])
-            continue
-        noises[slot, k] = 0.0
-        for j in range(n):
-            terms = 0.0
-            for i in range(k + 1):
-                terms += abs(item(rows, k, mix + i) * item(observation, i, j))
-            if abs(item(rows, k, j)) <= CANCELLED * terms:
-                rows[k, j] = 0.0
+        else:
+            noises[slot, k] = 0.0
 
 
 @inlined

@@ -1,0 +1,253 @@
+"""The means of many stretches of data that walk the same nodes, one stretch in each vector lane."""
+
+import math
+from typing import NamedTuple
+
+from latens.arrays import Floats, Ints
+from latens.jit import inlined, kernel
+from latens.kalman.kernels.backward import couple
+from latens.kalman.kernels.forward import (
+    ENTRY,
+    EXIT,
+    IS_ROOT,
+    LOOK,
+    MOVE,
+    PULLED,
+    Nodes,
+    Output,
+    Steps,
+)
+from latens.kalman.kernels.system import (
+    COUPLING,
+    TRANSITION,
+    TRANSPOSED,
+    System,
+    Work,
+    clear,
+    load_move,
+    load_sensors,
+)
+from latens.simd import LANES, Vector, item, lanes_of, load_like, multiply_add, store
+
+FIRST, START, STOP = range(3)
+
+
+class Leader(NamedTuple):
+    """What the filter found for the first stretch."""
+
+    path: Ints
+    sources: Ints
+    is_edge: Ints
+    """For each step and one more, whether some stretch's wanted steps start or stop there."""
+
+
+class Lanes(NamedTuple):
+    spans: Ints
+    """For each stretch its FIRST row, and the steps from START to STOP whose results are wanted."""
+    joins: Floats
+    """As `Output.joins` for each stretch, but only the last rows; or empty."""
+    state: Floats
+    """(2 n + p + 1, LANES): means or pulls, spare rows, a row's values, scores."""
+    history: Floats
+    """(steps (n + p), LANES), the means and errors of all steps, if they are to be smoothed."""
+    gains: Floats
+
+
+@inlined
+def _row(array: Floats, row: int) -> Vector:
+    return load_like(lanes_of(0.0), array, row, 0)
+
+
+@inlined
+def _weighed(sums: Vector, weights: Floats, row: int, state: Floats, n: int) -> Vector:
+    for k in range(n):
+        sums = multiply_add(item(weights, row, k), _row(state, k), sums)
+    return sums
+
+
+@inlined
+def _add_outer(
+    state: Floats, weights: Floats, row: int, first: int, values: Vector, n: int
+) -> None:
+    for k in range(n):
+        store(state, k, 0, multiply_add(item(weights, row, first + k), values, _row(state, k)))
+
+
+@kernel
+def _transform(matrix: Floats, is_transposed: bool, state: Floats, n: int, keeps: bool) -> None:
+    """Multiply the first n rows by a matrix. If it `keeps` them, the result is in the next n."""
+    for i in range(n):
+        sums = lanes_of(0.0)
+        for k in range(n):
+            weight = item(matrix, k, i) if is_transposed else item(matrix, i, k)
+            sums = multiply_add(weight, _row(state, k), sums)
+        store(state, n + i, 0, sums)
+    for i in range(0 if keeps else n):
+        store(state, i, 0, _row(state, n + i))
+
+
+@inlined
+def _note(lanes: Lanes, block: int, count: int, t: int, first: int, second: int, n: int) -> None:
+    """Keep the state of the stretches whose wanted steps start or stop at t."""
+    for lane in range(count if len(lanes.joins) else 0):
+        for edge, join in ((START, first), (STOP, second)):
+            for k in range(n if lanes.spans[block + lane, edge] == t else 0):
+                lanes.joins[block + lane, join, k] = item(lanes.state, k, lane)
+
+
+@inlined
+def _write(
+    lanes: Lanes, block: int, count: int, t: int, first: int, leader: Leader, out: Output
+) -> None:
+    spans, means, source = lanes.spans, out.means, leader.sources[t]
+    for lane in range(count):
+        if spans[block + lane, START] <= t < spans[block + lane, STOP]:
+            row = spans[block + lane, FIRST] + t
+            out.sources[row] = source
+            for k in range(means.shape[1]):
+                means[row, k] = item(lanes.state, first + k, lane)
+
+
+@inlined
+def _filter(
+    system: System,
+    steps: Steps,
+    work: Work,
+    nodes: Nodes,
+    leader: Leader,
+    lanes: Lanes,
+    block: int,
+    out: Output,
+) -> None:
+    y, spans, state, history = steps.y, lanes.spans, lanes.state, lanes.history
+    n, p, size = len(system.floors), y.shape[1], work.vectors.shape[1]
+    count, values, scores = min(LANES, len(spans) - block), 2 * n, 2 * n + p
+    for t in range(len(leader.path) + 1):
+        if leader.is_edge[t]:
+            _note(lanes, block, count, t, ENTRY, EXIT, n)
+            for lane in range(count):
+                if spans[block + lane, START] == t:
+                    state[scores, lane] = 0.0
+                if spans[block + lane, STOP] == t:
+                    out.scores[block + lane] = item(state, scores, lane)
+        if t == len(leader.path):
+            return
+        node = leader.path[t]
+        for i in range(p):
+            for lane in range(count):
+                state[values + i, lane] = item(y, spans[block + lane, FIRST] + t, i)
+        if t:
+            load_move(system, work, nodes.links[node, MOVE])
+            _transform(work.squares[TRANSITION], False, state, n, False)
+            for lane in range(count if len(steps.drives) else 0):
+                for k in range(n):
+                    state[k, lane] += item(steps.drives, spans[block + lane, FIRST] + t, k)
+        sensors = work.sensors[load_sensors(system, work, nodes.links[node, LOOK], y, t)]
+        score = _row(state, scores) + item(nodes.precisions, node, p)
+        for i in range(p):
+            error = lanes_of(0.0)
+            if not math.isnan(item(y, t, i)):
+                error = _row(state, values + i)
+                for j in range(i if system.is_correlated else 0):
+                    if item(sensors, i, size + j):
+                        error = multiply_add(
+                            item(sensors, i, size + j), _row(state, values + j), error
+                        )
+                error = error - _weighed(lanes_of(0.0), sensors, i, state, n)
+                _add_outer(state, nodes.gains[node], i, 0, error, n)
+                score = multiply_add(error * (-0.5 * item(nodes.precisions, node, i)), error, score)
+            if len(history):
+                store(history, t * (n + p) + n + i, 0, error)
+        store(state, scores, 0, score)
+        for k in range(n if len(history) else 0):
+            store(history, t * (n + p) + k, 0, _row(state, k))
+        if len(out.means) and not len(history):
+            _write(lanes, block, count, t, 0, leader, out)
+
+
+@kernel
+def filter_lanes(
+    system: System,
+    start: Floats,
+    steps: Steps,
+    work: Work,
+    nodes: Nodes,
+    leader: Leader,
+    lanes: Lanes,
+    block: int,
+    out: Output,
+) -> None:
+    """The stretches from `block` on. The leader is the one at row 0."""
+    n, state = len(system.floors), lanes.state
+    clear(work, n)
+    for k in range(len(state)):
+        store(state, k, 0, lanes_of(start[start.shape[1] + 1, k] if k < n else 0.0))
+    _filter(system, steps, work, nodes, leader, lanes, block, out)
+
+
+@kernel
+def smooth_lanes(
+    system: System,
+    y: Floats,
+    work: Work,
+    nodes: Nodes,
+    leader: Leader,
+    lanes: Lanes,
+    block: int,
+    out: Output,
+) -> None:
+    """Follows `filter_lanes`, as `smooth_rows` does for one stretch."""
+    state, history, path, links = lanes.state, lanes.history, leader.path, nodes.links
+    n, p, size = len(system.floors), y.shape[1], work.vectors.shape[1]
+    count, in_roots = min(LANES, len(lanes.spans) - block), False
+    for k in range(n):
+        store(state, k, 0, lanes_of(0.0))
+    for t in range(len(path) - 1, -1, -1):
+        node, errors = path[t], t * (n + p) + n
+        if leader.is_edge[t + 1]:
+            _note(lanes, block, count, t + 1, PULLED + EXIT, PULLED + ENTRY, n)
+        if links[node, IS_ROOT] and not in_roots:
+            in_roots = True
+            _transform(nodes.spreads[node], False, state, n, False)
+        _transform(nodes.spreads[node], True, state, n, True)
+        for k in range(n):
+            store(state, n + k, 0, _row(state, n + k) + _row(history, t * (n + p) + k))
+        _write(lanes, block, count, t, n, leader, out)
+        if t == 0:
+            return
+        load_move(system, work, links[node, MOVE])
+        slot = load_sensors(system, work, links[node, LOOK], y, t)
+        if in_roots:
+            if not (t + 1 < len(path) and path[t + 1] == node == path[t - 1]):
+                couple(work, nodes.spreads[path[t - 1]], slot, y, t, lanes.gains, n)
+            _transform(work.squares[COUPLING], True, state, n, False)
+            for i in range(p):
+                _add_outer(state, lanes.gains, i, size, _row(history, errors + i), n)
+            continue
+        for i in range(p - 1, -1, -1):
+            precision = item(nodes.precisions, node, i)
+            if precision != 0.0:
+                pulled = _weighed(lanes_of(0.0), nodes.gains[node], i, state, n)
+                _add_outer(
+                    state,
+                    work.sensors[slot],
+                    i,
+                    0,
+                    precision * _row(history, errors + i) - pulled,
+                    n,
+                )
+        _transform(work.squares[TRANSPOSED], False, state, n, False)
+
+
+@kernel
+def repeats(y: Floats, period: int) -> bool:
+    """Whether every row has the same gaps as the one `period` rows before it."""
+    flat, differs = y.reshape(y.size), False
+    later = flat[period * y.shape[1] :]
+    for first in range(0, len(later), 1024):
+        own, earlier = later[first : first + 1024], flat[first:]
+        for at in range(len(own)):
+            differs |= math.isnan(own[at]) != math.isnan(earlier[at])
+        if differs:
+            return False
+    return True
