@@ -10,14 +10,21 @@ import numpy as np
 
 from latens.arrays import Array, Floats
 from latens.errors import ModelError
-from latens.kalman.coordinates import COVARIANCES, Block, Covariance, Values, Weights
+from latens.kalman.coordinates import (
+    COVARIANCES,
+    Block,
+    Covariance,
+    Values,
+    Weights,
+    has_free_basis,
+)
 from latens.kalman.score import Expectations, Layout, known_gradients
 from latens.progress import Progress
 
 if TYPE_CHECKING:
     from latens.kalman.linear import LinearGaussian
 
-_FIRST_ROUND = 15
+_FIRST_ROUND = 8
 _DIFFERENCE = 1e-3
 """In standard errors."""
 _FEW = 4
@@ -153,10 +160,10 @@ class Climb:
 
     def run(self, max_iter: int, tol: float) -> "Climb":
         """Rounds grow longer, as the model moves less and its coordinates stay apt for longer."""
-        length, self.converged = _FIRST_ROUND, False
+        self.converged = False
         while len(self.history) < max_iter and not self.converged:
+            length = max(_FIRST_ROUND, len(self.history))
             self._round(min(length, max_iter - len(self.history)), tol)
-            length *= 2
         return self
 
     def _round(self, n_iterations: int, tol: float) -> None:
@@ -170,10 +177,10 @@ class Climb:
             self.problem.progress.update("log-likelihood {:,.3f}", totals[-1])
 
         start = np.zeros(len(own.reaches))
-        if not self.history and self.problem.free.keys() >= {"transition", "observation"}:
+        if not self.history and has_free_basis(self.problem.free):
             # States that start alike would stay alike.
             start += np.random.default_rng(0).normal(size=len(start)) / 10
-        options = {"maxiter": n_iterations, "maxcor": 40, "ftol": tol / 100, "gtol": tol}
+        options = {"maxiter": n_iterations, "maxcor": 40, "ftol": tol / 1000, "gtol": tol / 10}
         settings = {"bounds": Bounds(-own.reaches, own.reaches), "options": options}
         with np.errstate(all="ignore"):
             found = minimize(
@@ -182,5 +189,5 @@ class Climb:
         self.accept(own.values(found.x))
         self.history += [min(total, self.log_likelihood) for total in totals[:-1]]
         self.history.append(self.log_likelihood)
-        has_stalled = found.nit < n_iterations and not start.any()
-        self.converged = has_stalled and self.log_likelihood - level <= tol
+        is_telling = (found.nit < n_iterations or n_iterations > _FIRST_ROUND) and not start.any()
+        self.converged = is_telling and self.log_likelihood - level < tol * max(found.nit, 1)

@@ -64,6 +64,10 @@ def free_entries(
     return free
 
 
+def has_free_basis(free: dict[str, Array]) -> bool:
+    return free.keys() >= {"transition", "observation"}
+
+
 class Block:
     """Some parameters. At zero, the coordinates give the values that the block was made from."""
 
@@ -132,7 +136,7 @@ class Weights(Block):
         for mask in masks:
             if not (is_even and self._rights):
                 right = np.zeros((mask.sum(), len(mask)))
-                right[:, mask] = _whitener(design[:, mask])
+                right[:, mask] = whitener(design[:, mask])
             self._rights.append(right)
         self._cuts = np.cumsum([len(right) for right in self._rights])
         self.size = int(self._cuts[-1])
@@ -155,7 +159,7 @@ class Weights(Block):
         return np.concatenate([right @ row for right, row in zip(self._rights, rows, strict=True)])
 
 
-def _whitener(design: Floats) -> Floats:
+def whitener(design: Floats) -> Floats:
     """Rows of weights whose regressors are orthonormal; zero where the data says nothing."""
     if not design.size:
         return np.zeros((design.shape[1],) * 2)

@@ -9,21 +9,28 @@ from latens.arrays import Array, Floats
 from latens.errors import DataError
 from latens.kalman import passes
 from latens.kalman.climb import Climb, Problem
-from latens.kalman.coordinates import Values, free_entries
+from latens.kalman.coordinates import Values, free_entries, has_free_basis
+from latens.kalman.matrices import spectrum
 from latens.kalman.record import Record
 from latens.kalman.results import Fit
-from latens.kalman.score import Layout
+from latens.kalman.score import Expectations, Layout
+from latens.kalman.subspace import canonical_start
 from latens.progress import Progress
 
 if TYPE_CHECKING:
     from latens.kalman.linear import LinearGaussian
 
 MAX_ITERATIONS = 1000
-TOLERANCE = 1e-5
+TOLERANCE = 1e-6
+RIDGE_TOLERANCE = 3e-3
+"""With the state's basis free, the likelihood has long ridges, along which it barely rises."""
 
 _NOISES = ("process_noise", "observation_noise")
+_START = ("initial_mean", "initial_covariance")
+_BROAD = 100.0
 _FLOOR = 1e-20
-_ROUGH = 1e-2
+_TRIAL_ITERATIONS = 32
+_ROUGH = 1e-3
 """The tolerance to which rival starts are followed."""
 _DECADES = 40
 
@@ -72,6 +79,17 @@ def _resized(problem: Problem, model: "LinearGaussian", variances: Values) -> Va
     return values
 
 
+def _rivals(problem: Problem, model: "LinearGaussian", scales: Scales) -> Iterator[Values]:
+    if has_free_basis(problem.free):
+        if values := canonical_start(model, problem.layout.record, problem.free):
+            yield values
+    elif problem.free.keys() & set(_NOISES):
+        # The likelihood's peaks differ in how smooth they make the state.
+        shortest = model.n_states + 1
+        for horizon in np.geomspace(shortest, max(scales.longest, shortest), 3):
+            yield _resized(problem, model, scales.noises(horizon))
+
+
 def _in_proportion(problem: Problem, model: "LinearGaussian") -> Climb:
     """A climb whose noises have first been scaled together, to suit the size of the errors."""
     climb = Climb(problem, model)
@@ -94,9 +112,9 @@ def _revivals(climb: Climb) -> Iterator[Values]:
                 variances[index] *= 10.0**decade
                 values = _resized(problem, climb.model, {name: variances})
                 change = problem.score(climb.model, dict(values)) - climb.log_likelihood
-                if change > _ROUGH / 10:
+                if change > _ROUGH:
                     yield values
-                if not -1 < change <= _ROUGH / 10:
+                if not -1 < change <= _ROUGH:
                     break
 
 
@@ -107,11 +125,43 @@ def _finish(climb: Climb, max_iter: int, tol: float) -> Climb:
     return climb
 
 
+def _anchored(climb: Climb) -> Climb:
+    """Close the ways in which a change of basis lets a model learn its first rows by heart.
+
+    A start that has too few sequences to be learned from becomes the spread of all the states,
+    and the process noise, which any basis can match, stays as it is.
+    """
+    problem, model, free = climb.problem, climb.model, dict(climb.problem.free)
+    if "initial_mean" in free and free["initial_mean"].all() and "initial_covariance" not in free:
+        mean, covariance = Expectations(model, problem.layout, False).overall()
+        diagonal = model._diagonal - {"initial_covariance"}
+        model = model._with(initial_mean=mean, initial_covariance=covariance, _diagonal=diagonal)
+        del free["initial_mean"]
+    is_open = free["transition"].all() and free["observation"].all() and not model._engine.varying
+    if is_open and spectrum(model.process_noise)[1][0] and (model.control is None or "control" in free):
+        free.pop("process_noise", None)
+    return Climb(Problem(problem.layout, free, problem.floors, problem.progress), model)
+
+
 def fit(
-    model: "LinearGaussian", record: Record, masks: dict[str, Array], max_iter: int, tol: float
+    model: "LinearGaussian",
+    record: Record,
+    masks: dict[str, Array],
+    max_iter: int,
+    tol: float | None,
+    search: bool,
 ) -> Fit:
     layout = Layout(record)
     free = free_entries(model, masks, len(layout.firsts))
+    learns_start = (
+        search and max_iter > 0 and has_free_basis(free) and not masks.keys() & set(_START)
+    )
+    if learns_start and np.isinf(model.initial_covariance).any():
+        # Which values a diffuse start leaves unscored would change with the dynamics.
+        noises = model._engine.at("process_noise", 0).diagonal()
+        stand_in = np.diag(_BROAD * np.where(noises > 0, noises, noises.max() or 1.0))
+        model = model._with(initial_covariance=stand_in, _diagonal=model._diagonal - set(_START))
+        free = free_entries(model, masks, len(layout.firsts))
     if not np.isfinite(passes.innovations(model._engine.job(record)).errors).any():
         raise DataError("y has too few values to learn from; the first ones only settle the start")
     scales = Scales(model, record)
@@ -120,17 +170,21 @@ def fit(
         problem = Problem(layout, free, floors, progress)
         if not free or max_iter == 0:
             return Fit(model, problem.score(model, {}), not free, np.empty(0))
-        starts = [model]
-        # With the dynamics known, the likelihood's peaks differ in how smooth they make the state.
-        if free.keys() & set(_NOISES) and not free.keys() & {"transition", "observation"}:
-            horizons = np.geomspace(model.n_states + 1, max(scales.longest, model.n_states + 1), 3)
-            starts += [
-                model._with(**_resized(problem, model, scales.noises(own))) for own in horizons
-            ]
+        if tol is None:
+            tol = RIDGE_TOLERANCE if has_free_basis(problem.free) else TOLERANCE
+        starts = [
+            model,
+            *(model._with(**own) for own in (_rivals(problem, model, scales) if search else ())),
+        ]
         climbs = [_in_proportion(problem, start) for start in starts]
         if len(climbs) > 1:
-            climbs = [
-                _finish(c, max_iter, max(tol, _ROUGH)) for c in climbs if c.log_likelihood > -np.inf
-            ]
-        best = _finish(max(climbs, key=lambda climb: climb.log_likelihood), max_iter, tol)
+            trial = min(max_iter, _TRIAL_ITERATIONS), max(tol, _ROUGH)
+            climbs = [_finish(climb, *trial) for climb in climbs if climb.log_likelihood > -np.inf]
+        best = max(climbs, key=lambda climb: climb.log_likelihood)
+        if learns_start:
+            best = _finish(best, min(max_iter, _TRIAL_ITERATIONS), tol)
+            anchored = _finish(_anchored(best), max_iter, tol)
+            best = anchored if anchored.log_likelihood >= problem.score(model, {}) else best
+        else:
+            best = _finish(best, max_iter, tol)
     return Fit(best.model, best.log_likelihood, best.converged, np.array(best.history))

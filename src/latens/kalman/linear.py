@@ -164,18 +164,18 @@ class LinearGaussian(GaussianModel, ParticleMethods):
         times: Any = None,
         frozen: Any = (),
         max_iter: int = learning.MAX_ITERATIONS,
-        tol: float = learning.TOLERANCE,
+        tol: float | None = None,
+        search: bool = True,
     ) -> Fit:
-        """Maximise the likelihood from this model, until less than `tol` is left to gain.
+        """Maximise the likelihood, until iterations gain less than `tol` each.
 
         `frozen` lists parameters that keep their values, or maps them to masks of the entries
         that do. What varies with time is always kept, and so is `initial_covariance` unless there
-        are more sequences than states.
+        are more sequences than states. With `search`, starts made from the data compete with
+        this model.
         """
-        max_iter, tol = (
-            checks.whole_number("max_iter", max_iter, 0),
-            checks.non_negative("tol", tol),
-        )
+        max_iter = checks.whole_number("max_iter", max_iter, 0)
+        tol = None if tol is None else checks.non_negative("tol", tol)
         masks = read_frozen(self, frozen) | read_frozen(self, self.frozen)
         data = self._reader.sequences(y, inputs, times)
         names: dict[str, Any] = {
@@ -185,7 +185,7 @@ class LinearGaussian(GaussianModel, ParticleMethods):
         model = self._with(**names, _reader=self._reader._replace(**names))
         record = model._reader.record(data)
         model._check(data, record, model._engine.scores(record))
-        return learning.fit(model, record, masks, max_iter, tol)
+        return learning.fit(model, record, masks, max_iter, tol, search)
 
     def discretised(self, length: float = 1.0) -> "LinearGaussian":
         """The discrete model that a continuous one amounts to, at steps of this length."""

@@ -7,7 +7,7 @@ import numpy as np
 from latens.arrays import Array, Floats, Ints
 from latens.kalman import passes
 from latens.kalman.coordinates import Values
-from latens.kalman.matrices import root_of, spectrum
+from latens.kalman.matrices import root_of, spectrum, symmetric
 from latens.kalman.record import Record
 
 if TYPE_CHECKING:
@@ -77,7 +77,18 @@ class Expectations:
         return np.asarray(counts @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:])
 
     def spread(self, rows: Ints) -> Floats:
-        return np.asarray(self._sums(self._out.covariances, rows)[0])
+        """Of a state that the data does not reach, it may have overflowed, and counts as zero."""
+        total = self._sums(self._out.covariances, rows)[0]
+        is_known = total.diagonal() < np.inf
+        return np.where(is_known[:, None] & is_known, total, 0.0)
+
+    def overall(self) -> tuple[Floats, Floats]:
+        """The mean and covariance of the state at a row taken at random."""
+        means = self._out.means
+        gaps = means - means.mean(0)
+        return means.mean(0), symmetric(gaps.T @ gaps + self.spread(np.arange(len(means)))) / len(
+            means
+        )
 
     def design(self, rows: Ints, others: Floats) -> Floats:
         """A short D for which D'D is the expected sum of squares of [states, others]."""
