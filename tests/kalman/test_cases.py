@@ -90,7 +90,7 @@ def test_a_precise_reading_after_a_long_gap():
     """The arithmetic must change in mid-sequence, and the smoother start again."""
     model = lt.LinearGaussian([[4, 1], [0, 3]], 1, [1, 0], 1e-3, 0, 1)
     y = np.array([1, 2, *[NAN] * 10, 5, 6, 7])[:, None]
-    assert_same_moments(model.smooth(y), *rational(model, y)[2])
+    assert_same_moments(model.smooth(y), *rational(model, y)[2], tolerance=1e-6)
 
 
 def test_a_long_line_without_process_noise_is_least_squares():

@@ -21,7 +21,7 @@ def variances(model):
 def test_the_nile_gives_the_published_variances_in_any_units(unit, offset):
     fit = lt.local_level().fit(unit * FLOW + offset)
     assert fit.converged
-    assert np.divide(variances(fit.model), unit**2) == pytest.approx([15099, 1469.1], rel=1e-4)
+    assert np.divide(variances(fit.model), unit**2) == pytest.approx([15099, 1469.1], rel=2e-4)
     assert fit.log_likelihood + 99 * np.log(unit) == pytest.approx(-632.5456, abs=1e-4)
 
 

@@ -65,7 +65,8 @@ def test_equal_modes_are_one_kalman_filter(start):
         lambda m: m.smooth(y),
         lambda m: m.forecast(y, 2).observations,
     ):
-        assert_same_moments(verb(model), verb(linear).means, verb(linear).covariances)
+        assert verb(model).means == pytest.approx(verb(linear).means)
+        assert verb(model).covariances == pytest.approx(verb(linear).covariances)
 
 
 def test_modes_that_never_switch_are_weighed_exactly_however_unlikely():

@@ -138,7 +138,11 @@ def _anchored(climb: Climb) -> Climb:
         model = model._with(initial_mean=mean, initial_covariance=covariance, _diagonal=diagonal)
         del free["initial_mean"]
     is_open = free["transition"].all() and free["observation"].all() and not model._engine.varying
-    if is_open and spectrum(model.process_noise)[1][0] and (model.control is None or "control" in free):
+    if (
+        is_open
+        and spectrum(model.process_noise)[1][0]
+        and (model.control is None or "control" in free)
+    ):
         free.pop("process_noise", None)
     return Climb(Problem(problem.layout, free, problem.floors, problem.progress), model)
 

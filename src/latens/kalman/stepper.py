@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latens.arrays import Floats, padded, read_only
+from latens.arrays import Floats, Ints, padded, read_only
 from latens.kalman import jobs, passes
-from latens.kalman.kernels import stepping, switching
+from latens.kalman.kernels import hindsight, stepping, switching
 from latens.kalman.kernels.forward import Output
 from latens.kalman.kernels.system import NOTHING, System, clear
 from latens.kalman.results import with_infinities
@@ -57,7 +57,7 @@ class Stepper:
     def __init__(self, n: int, p: int, log_chain: Floats | None = None) -> None:
         log_chain = np.zeros((1, 1)) if log_chain is None else np.array(log_chain)
         count, size = len(log_chain), padded(n)
-        shapes = jobs.work_shapes(n, p, True, max(2, count))
+        shapes = jobs.work_shapes(n, max(n, p), True, max(2, count))
         self.work = jobs.work_in([np.zeros(shape) for shape in shapes])
         clear(self.work, n)
         shapes = [(count * count, size + 3, size), (count + 2, count), (p, size), (2, p)]
@@ -115,6 +115,15 @@ class Stepper:
         switching.summarise_all(self.work, self.room, beliefs, chances, *written)
         return out
 
+    def smooth_modes(self, system: System, moves: Ints, drives: Floats, found: Mixture) -> None:
+        """In place, on the filtered mixtures of one sequence."""
+        n, values = len(self._floors), np.zeros((1, len(self._floors)))
+        beliefs, chances = (np.zeros(own.shape[1:]) for own in found)
+        gains, numbers = np.zeros((n, 2 * padded(n))), np.zeros((2, n))
+        message = hindsight.Message(beliefs, chances, values, read_only(values), gains, numbers)
+        hindsight.smooth_modes(system, moves, drives, self.work, self.room, message, *found)
+        self.work.held[:] = NOTHING
+
     def smooth(self, steps: Sequence[Step]) -> Output:
         """The states at some successive steps, given all their readings."""
         if len(self._modes) > 1:
@@ -124,7 +133,7 @@ class Stepper:
             system = self.system(
                 Move(np.concatenate(transitions), np.concatenate(noises), drives), self.blind
             )
-            switching.smooth_modes(system, moves, drives, self.work, self.room, beliefs, chances)
+            self.smooth_modes(system, moves, drives, Mixture(beliefs, chances))
             return self.summaries(beliefs, chances)
         # One mode makes a linear model that varies with time, with a row for each reading.
         rows: list[tuple[Floats, ...]] = [(*self.still, *self.blind)]

@@ -31,7 +31,7 @@ class SwitchingGaussian(GaussianModel):
     to j in one row; one number is the chance of staying. States are matched by name, and one that
     a mode lacks is zero while that mode holds.
 
-    Filtering is by interacting multiple models, and smoothing by expectation correction. Both
+    Filtering is by interacting multiple models, and smoothing by expectation propagation. Both
     keep one Gaussian for each mode, so they are approximate. Results have the modes' `.probs`.
 
     >>> from latens import local_level
@@ -210,7 +210,7 @@ class Interacting(Engine):
                 system, moves[rows], looks[rows], drives[rows], y[rows], *memory, scores[rows]
             )
             if smooths:
-                switching.smooth_modes(system, moves[rows], drives[rows], *memory)
+                stepper.smooth_modes(system, moves[rows], drives[rows], Mixture(*own))
         if n_last == 1:
             # An empty sequence left its entry unwritten.
             is_empty = np.diff(record.offsets) == 0

@@ -1,4 +1,4 @@
-"""A belief for each mode: the interacting-multiple-model filter, and a smoother for it.
+"""A belief for each mode: the interacting-multiple-model filter.
 
 `chances` holds the modes' log-probabilities, and then a 1 while a diffuse start is being settled.
 """
@@ -8,20 +8,13 @@ from typing import NamedTuple
 
 from latens.arrays import Floats, Ints
 from latens.jit import inlined, kernel
-from latens.kalman.kernels import means, roots, stepping
-from latens.kalman.kernels.algebra import add_multiple, combine, copy_rows
+from latens.kalman.kernels import roots, stepping
+from latens.kalman.kernels.algebra import copy_rows
 from latens.kalman.kernels.system import (
-    COUPLING,
-    MEAN,
-    MOVED,
-    PULL,
-    RESULT,
     SHARED,
-    ZERO,
     System,
     Work,
     gaps_of,
-    load_move,
 )
 from latens.simd import item
 
@@ -40,7 +33,7 @@ class Room(NamedTuple):
 
 
 @inlined
-def _normalise(logs: Floats, count: int) -> float:
+def normalise(logs: Floats, count: int) -> float:
     """Make the first `count` exponentials sum to 1, and give the logarithm of their sum."""
     top, sums = -math.inf, 0.0
     for i in range(count):
@@ -81,6 +74,15 @@ def merge(work: Work, beliefs: Floats, log_weights: Floats, out: Floats, n: int)
     roots.triangulate(pile, marks, n_rows, 0, out, out[:0], n)
 
 
+@inlined
+def stay_apart(beliefs: Floats, chances: Floats) -> bool:
+    """Mixing flat directions that differ would keep them from ever being settled."""
+    is_flat = False
+    for k in range(len(beliefs)):
+        is_flat |= roots.has_flat(beliefs[k])
+    return bool(is_flat and chances[len(beliefs)] != 0.0)
+
+
 @kernel
 def advance(
     system: System,
@@ -93,15 +95,12 @@ def advance(
 ) -> None:
     """`moves` and `drives` have a row for each mode."""
     n, count = len(system.floors), len(beliefs)
-    weights, predicted, is_flat = room.weights[0], room.weights[1], False
-    for k in range(count):
-        is_flat |= roots.has_flat(beliefs[k])
+    weights, predicted, are_apart = room.weights[0], room.weights[1], stay_apart(beliefs, chances)
     for k in range(count):
         for i in range(count):
             weights[i] = chances[i] + room.log_chain[i, k]
-        predicted[k] = _normalise(weights, count)
-        # Mixing flat directions that differ would keep them from ever being settled.
-        if predicted[k] == -math.inf or (is_flat and chances[count]):
+        predicted[k] = normalise(weights, count)
+        if predicted[k] == -math.inf or are_apart:
             copy_rows(beliefs[k], room.beliefs[k], beliefs.shape[1])
         else:
             merge(work, beliefs, weights, room.beliefs[k], n)
@@ -129,7 +128,7 @@ def observe(
         return float(weights[0])
     if is_settling:
         return 0.0
-    score = _normalise(weights, count)
+    score = normalise(weights, count)
     for k in range(count if score > -math.inf else 0):
         chances[k] = weights[k]
     return score
@@ -162,90 +161,6 @@ def filter_modes(
         if t:
             advance(system, moves[t], drives[t], work, room, beliefs[at], chances[at])
         scores[t] = observe(system, looks[t], y[t], work, room, beliefs[at], chances[at])
-
-
-@inlined
-def _solve(root: Floats, vectors: Floats, n: int) -> None:
-    """The sources PULL that move the variables by SHARED, for a triangular root."""
-    for c in range(n):
-        source = item(vectors, SHARED, c) / item(root, c, c) if item(root, c, c) else 0.0
-        vectors[PULL, c] = source
-        add_multiple(vectors, SHARED, -source, root, c, 0, root.shape[1])
-
-
-@kernel
-def _pull_back(
-    work: Work, drives: Floats, k: int, filtered: Floats, later: Floats, out: Floats, n: int
-) -> tuple[float, int]:
-    """A Rauch-Tung-Striebel step. Gives the later mean's log-density, and its dimension or -1."""
-    pile, marks, vectors, size = work.pile, work.marks, work.vectors, out.shape[1]
-    predicted, coupling = work.squares[RESULT], work.squares[COUPLING]
-    n_rows = roots.predict(work, filtered, n)
-    for i in range(n):
-        for j in range(n):
-            pile[i, size + j], pile[i, 3 * size + j] = filtered[i, j], abs(filtered[i, j])
-    n_rows = roots.triangulate(pile, marks, n_rows, 0, predicted, coupling, n)
-    for i in range(n):
-        copy_rows(later[i:], vectors[SHARED:], 1)
-        _solve(predicted, vectors, n)
-        combine(vectors, PULL, coupling, vectors, MOVED, n)
-        roots.blank(pile, marks, n_rows)
-        for j in range(n):
-            pile[n_rows, size + j] = vectors[MOVED, j]
-            pile[n_rows, 3 * size + j] = abs(vectors[MOVED, j])
-        marks[roots.IS_FLAT, n_rows] = later[size, i]
-        n_rows += 1
-    roots.triangulate(pile, marks, n_rows, size, out, out[:0], n)
-    copy_rows(filtered[size + 1 :], vectors, 2)
-    means.advance(work, drives, k, n)
-    copy_rows(later[size + 1 :], vectors[SHARED:], 1)
-    add_multiple(vectors, SHARED, -1.0, vectors, MEAN, 0, size)
-    _solve(predicted, vectors, n)
-    combine(vectors, PULL, coupling, out, size + 1, n)
-    add_multiple(out, size + 1, 1.0, filtered, size + 1, 0, size)
-    copy_rows(work.squares[ZERO], out[size + 2 :], 1)
-    score, rank = 0.0, 0
-    for c in range(n):
-        if predicted[c, c]:
-            score, rank = score - 0.5 * vectors[PULL, c] ** 2 - math.log(predicted[c, c]), rank + 1
-    return score, -1 if roots.has_flat(predicted) else rank
-
-
-@kernel
-def smooth_modes(
-    system: System,
-    moves: Ints,
-    drives: Floats,
-    work: Work,
-    room: Room,
-    beliefs: Floats,
-    chances: Floats,
-) -> None:
-    """Barber's expectation correction, in place on the filter's results for one sequence."""
-    n, count = len(system.floors), beliefs.shape[1]
-    joint, scores, weights = room.weights, room.weights[count], room.weights[count + 1]
-    for t in range(len(beliefs) - 2, -1, -1):
-        for k in range(count):
-            load_move(system, work, moves[t + 1, k])
-            first_rank, are_comparable = -1, True
-            for i in range(count):
-                pair = room.beliefs[i * count + k]
-                scores[i], rank = _pull_back(
-                    work, drives[t + 1], k, beliefs[t, i], beliefs[t + 1, k], pair, n
-                )
-                first_rank = first_rank if i else rank
-                are_comparable &= rank == first_rank >= 0
-            for i in range(count):
-                weights[i] = (
-                    chances[t, i] + room.log_chain[i, k] + (scores[i] if are_comparable else 0.0)
-                )
-            _normalise(weights, count)
-            for i in range(count):
-                joint[i, k] = weights[i] + chances[t + 1, k]
-        for i in range(count):
-            chances[t, i] = _normalise(joint[i], count)
-            if chances[t, i] > -math.inf:
-                merge(work, room.beliefs[i * count : (i + 1) * count], joint[i], beliefs[t, i], n)
 
 
 @kernel
