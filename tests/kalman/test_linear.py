@@ -208,6 +208,9 @@ def test_dates_count_in_the_unit_of_time():
     with pytest.raises(lt.DataError, match="time_unit"):
         lt.local_level().filter(y, times=dates)
     assert lt.local_level().fit(y, times=dates).model.time_unit == 86_400
+    repeated = np.array(["2020-01-01", "2020-01-01", "2020-02-01", "2020-03-01"], "M8[D]")
+    expected = lt.local_level().log_likelihood(y, times=[0, 0, 1, 2])
+    assert lt.local_level().log_likelihood(y, times=repeated) == expected
     for frequency in ("MS", "ME", "YS", "h"):
         even = pd.Series(y, pd.date_range("2019-01-01", periods=4, freq=frequency))
         assert lt.local_level().log_likelihood(even) == lt.local_level().log_likelihood(y)

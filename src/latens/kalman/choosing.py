@@ -13,12 +13,12 @@ from latens.errors import DataError, ModelError
 from latens.kalman import outliers, ready
 from latens.kalman.linear import LinearGaussian
 from latens.kalman.record import Reader
-from latens.kalman.timing import as_stamps
+from latens.kalman.timing import MONTH, as_stamps
 from latens.progress import Progress
 from latens.sequences import Sequences
 
 UNITS = {"second": 1.0, "minute": 60.0, "hour": 3600.0, "day": 86_400.0}
-UNITS |= {"month": 365.2425 * UNITS["day"] / 12, "year": 365.2425 * UNITS["day"]}
+UNITS |= {"month": MONTH, "year": 12 * MONTH}
 
 _MOST_VALUES, _STRETCHES = 10_000, 40
 _FEWEST_SCORED, _FEWEST_TO_COMPARE, _FEW = 2, 5, 50

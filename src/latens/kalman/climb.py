@@ -127,8 +127,8 @@ class Round:
         def score(step: Floats) -> float:
             return self._problem.score(self._model, values | block.values(at + step))
 
-        slopes = [score(step) - score(-step) for step in _DIFFERENCE * np.eye(block.size)]
-        return np.nan_to_num(slopes, posinf=0.0, neginf=0.0) / (2 * _DIFFERENCE)
+        slopes = np.array([score(step) - score(-step) for step in _DIFFERENCE * np.eye(block.size)])
+        return np.where(np.isfinite(slopes), slopes, 0.0) / (2 * _DIFFERENCE)
 
     def loss(self, at: Floats) -> tuple[float, Floats]:
         values = self.values(at)

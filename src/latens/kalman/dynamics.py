@@ -40,7 +40,7 @@ class Dynamics(Engine):
         given = {name: vars(model).get(name) for name in AXES}
         self.varying = {k: len(v) for k, v in given.items() if v is not None and v.ndim > AXES[k]}
         """The number of steps that each parameter that varies is given for."""
-        self._notes: dict[float, dict[str, int]] = {}
+        self._notes: tuple[float, dict[str, int]] = (1.0, {})
         self._latest: tuple[float, System, Floats | None] | None = None
 
     @cached_property
@@ -122,10 +122,10 @@ class Dynamics(Engine):
             if control.ndim == 3:
                 control = control[record.ages if moves is None else moves]
             drives = matrices.apply(control, record.inputs)
-        notes = self._notes.setdefault(record.usual, {})
+        notes = self._notes = self._notes if self._notes[0] == record.usual else (record.usual, {})
         if self.model.offset is not None:
             y = read_only(y - self.at("offset", record.ages if "offset" in self.varying else 0))
-        return Job(system, self.start, steps_of(y, record.offsets, moves, drives), notes)
+        return Job(system, self.start, steps_of(y, record.offsets, moves, drives), notes[1])
 
     def signal(self, states: Floats, ages: Ints | int) -> Floats:
         seen = matrices.apply(self.at("observation", ages), states)

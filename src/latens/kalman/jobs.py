@@ -10,8 +10,8 @@ from latens.checks import check_size
 from latens.kalman.kernels import system as layout
 from latens.kalman.kernels.backward import smooth_rows
 from latens.kalman.kernels.forward import N_LINKS, Nodes, Output, Steps, filter_rows
+from latens.kalman.kernels.plain import find_floors
 from latens.kalman.kernels.system import System, Work
-from latens.kalman.matrices import spectrum
 from latens.parallel import prepared, scratch
 
 _TABLE_NUMBERS = 1 << 18
@@ -44,15 +44,16 @@ class Job(NamedTuple):
 
 def system_of(transition: Floats, noise: Floats, observation: Floats, errors: Floats) -> System:
     """From matrices or stacks of them."""
-    stacks = [
-        np.array(own, float, order="C", ndmin=3) for own in (transition, noise, observation, errors)
-    ]
-    floors = np.zeros(transition.shape[-1])
-    if len(stacks[1]) == 1:
-        deviations, values, _ = spectrum(stacks[1][0])
-        floors = values[0] * deviations**2
-    is_correlated = np.count_nonzero(stacks[3]) > np.count_nonzero(stacks[3].diagonal(0, 1, 2))
-    return System(stacks[0], stacks[1], stacks[2], stacks[3], floors, bool(is_correlated))
+    a, b, c, d = map(_as_stack, (transition, noise, observation, errors))
+    n, floors = a.shape[-1], np.zeros(a.shape[-1])
+    if len(b) == 1:
+        find_floors(b[0], np.zeros((3, padded(n), padded(n))), floors)
+    is_correlated = d.shape[1] > 1 and np.count_nonzero(d) > np.count_nonzero(d.diagonal(0, 1, 2))
+    return System(a, b, c, d, floors, bool(is_correlated))
+
+
+def _as_stack(values: Floats) -> Floats:
+    return np.array(values, order="C", ndmin=3, copy=None if values.flags.writeable else True)
 
 
 def steps_of(y: Floats, offsets: Ints, moves: Ints | None, drives: Floats | None) -> Steps:

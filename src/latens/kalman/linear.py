@@ -224,6 +224,8 @@ class LinearGaussian(GaussianModel, ParticleMethods):
         model = self._trusted(**(kept | fields))
         if self._is_stationary:
             vars(model)["initial_covariance"] = model._engine.stationary()
+        elif not fields.keys() & {"initial_mean", "initial_covariance"}:
+            model._engine.start = self._engine.start
         return model
 
     @cached_property

@@ -96,7 +96,11 @@ class Reader(NamedTuple):
             stamps = timing.as_stamps(data.times)
             lengths, usual = timing.lengths_of_steps(stamps, data.offsets)
         unit = self.unit_of(stamps, usual)
-        if self.time_unit is None and stamps.dtype.kind in "mM" and (lengths != usual).any():
+        if (
+            self.time_unit is None
+            and stamps.dtype.kind in "mM"
+            and (lengths[lengths > 0] != usual).any()
+        ):
             raise DataError(
                 "the dates are uneven, so the model must say how long its unit of time is: pass "
                 "time_unit, such as timedelta(days=1), or let fit choose it"

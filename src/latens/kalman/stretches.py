@@ -112,21 +112,16 @@ def _in_lanes(job: Job, spans: Ints, wish: _Wish, margin: int = 0) -> Found | No
     means, sources = np.empty((n_rows * wish.keeps, n)), np.empty(n_rows * wish.keeps, np.int64)
     out = out._replace(scores=np.empty(len(spans)), means=means, sources=sources)
 
-    def run_blocks(blocks: range) -> None:
+    def run_share(first: int) -> None:
         work, _, gains = memory_for(job.system, 0, "kalman lanes")
         shapes = (2 * n + p + 1, LANES), (length * (n + p) * wish.smooths, LANES)
         state, history = scratch("kalman history", *shapes)
-        own = lanes.Lanes(spans, joins, state, history, gains)
-        for block in blocks:
-            lanes.filter_lanes(
-                job.system, job.start, job.steps, work, nodes, leader, own, block, out
-            )
-            if wish.smooths:
-                lanes.smooth_lanes(job.system, job.steps.y, work, nodes, leader, own, block, out)
+        own, stop = lanes.Lanes(spans, joins, state, history, gains), min(first + share, len(spans))
+        walk = lanes.smooth_lanes if wish.smooths else lanes.filter_lanes
+        walk(*job[:3], work, nodes, leader, own, first, stop, out)
 
-    blocks = range(0, len(spans), LANES)
-    share = max(1, 4 * _LEAST_NUMBERS // (length * LANES * job.start.shape[1]))
-    thread_map(run_blocks, [blocks[at : at + share] for at in range(0, len(blocks), share)])
+    share = LANES * max(1, 4 * _LEAST_NUMBERS // (length * LANES * job.start.shape[1]))
+    thread_map(run_share, range(0, len(spans), share))
     if not margin:
         return out, lags
     deviations = np.sqrt(nodes.spreads[path[-1]].diagonal()[:n])

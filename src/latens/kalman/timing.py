@@ -1,6 +1,5 @@
 """Time stamps as lengths of steps, and continuous-time dynamics over such steps."""
 
-import math
 from datetime import timedelta
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from latens import checks
 from latens.arrays import Array, Floats, Ints
 from latens.errors import DataError, ModelError, RowError
+from latens.kalman.kernels import series
 from latens.kalman.matrices import symmetric
 from latens.sequences import Sequences, as_sequences
 
 _SECOND = np.timedelta64(1, "s")
-_MONTH = 365.2425 * 86_400 / 12
+MONTH = 365.2425 * 86_400 / 12
 _TAYLOR_TERMS = 20
 
 
@@ -83,10 +83,10 @@ def _differences(stamps: Array) -> Floats:
         return np.diff(stamps.astype(float))
     if stamps.dtype.kind == "M" and len(stamps) > 2:
         stamps = stamps.astype(np.result_type(stamps.dtype, "M8[s]"))
-        if abs(stamps[1] - stamps[0]) >= np.timedelta64(28, "D"):
+        if abs(stamps[np.argmax(stamps != stamps[0])] - stamps[0]) >= np.timedelta64(28, "D"):
             months = stamps.astype("M8[M]")
             if any((own == own[0]).all() for own in (stamps - months, months + 1 - stamps)):
-                return np.asarray(np.diff(months).astype(float) * _MONTH)
+                return np.asarray(np.diff(months).astype(float) * MONTH)
     return np.asarray(np.diff(stamps) / _SECOND)
 
 
@@ -117,31 +117,32 @@ def discretise(
     Taylor series serve a fraction of each step, which is then doubled. Unlike Van Loan's block
     exponential, that never runs a stable system backwards, so long steps lose nothing.
     """
-    n = len(drift)
-    # The spectral radius of |drift| is the least of its norms over all units of the states.
-    rate = abs(np.linalg.eigvals(abs(drift))).max() if np.tril(drift).any() else 0.0
-    halvings = np.maximum(np.frexp(2 * rate * lengths)[1], 0)
-    fractions = np.ldexp(lengths, -halvings)
-    unit = fractions.max(initial=0) or 1.0
-    powers, spreads = [np.eye(n)], [diffusion * unit]
-    while len(powers) < _TAYLOR_TERMS + 2 * n and (powers[-1].any() or spreads[-1].any()):
-        k = len(powers)
-        powers.append(drift @ powers[-1] * (unit / k))
-        spreads.append(symmetric(drift @ spreads[-1]) * (2 * unit / (k + 1)))
-    shares = np.vander(fractions / unit, len(powers) + 1, increasing=True)
-    transition = np.tensordot(shares[:, :-1], powers, 1)
-    noise = np.tensordot(shares[:, 1:], spreads, 1)
-    drive = np.empty((len(lengths), n, 0))
+    n, halvings, fractions = len(drift), np.zeros(1, np.int32), lengths
+    if drift[np.tri(n, dtype=bool)].any():
+        # The spectral radius of |drift| is the least of its norms over all units of the states.
+        rate = abs(np.linalg.eigvals(abs(drift))).max()
+        halvings = np.maximum(np.frexp(2 * rate * lengths)[1], 0)
+        fractions = np.ldexp(lengths, -halvings)
+    unit, (powers, spreads) = fractions.max() or 1.0, np.empty((2, _TAYLOR_TERMS + 2 * n, n, n))
+    count, shares = series.expand(drift, diffusion, unit, powers, spreads), fractions / unit
+
+    def summed(terms: Floats) -> Floats:
+        out = np.empty((len(shares), *terms.shape[1:]))
+        series.evaluate(terms.reshape(len(terms), -1), shares, out.reshape(len(out), -1))
+        return out
+
+    transition, noise, drive = summed(powers[:count]), summed(spreads[:count]), None
     if control is not None:
-        terms = [own @ control * (unit / k) for k, own in enumerate(powers, 1)]
-        drive = np.tensordot(shares[:, 1:], terms, 1)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for doubling in range(halvings.max(initial=0)):
-            rows = np.flatnonzero(halvings > doubling)
+        terms = powers[:count] @ control * (unit / np.arange(1, count + 1))[:, None, None]
+        drive = summed(terms) * shares[:, None, None]
+    for doubling in range(halvings.max()):
+        rows = np.flatnonzero(halvings > doubling)
+        with np.errstate(over="ignore", invalid="ignore"):
             half = transition[rows]
             noise[rows] += symmetric(half @ noise[rows] @ half.swapaxes(1, 2))
-            drive[rows] += half @ drive[rows]
             transition[rows] = half @ half
-    if not math.isfinite(transition.sum() + noise.sum()):
-        raise ModelError(f"the state overflows in a step of length {lengths.max():g}")
-    return transition, noise, None if control is None else drive
+            if drive is not None:
+                drive[rows] += half @ drive[rows]
+        if not (np.isfinite(transition[rows]).all() and np.isfinite(noise[rows]).all()):
+            raise ModelError(f"the state overflows in a step of length {lengths.max():g}")
+    return transition, noise, drive

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from latens.arrays import Floats, Ints
+from latens.arrays import GROUP, Floats, Ints
 from latens.jit import inlined, kernel
 from latens.kalman.kernels.backward import couple
 from latens.kalman.kernels.forward import (
@@ -27,7 +27,17 @@ from latens.kalman.kernels.system import (
     load_move,
     load_sensors,
 )
-from latens.simd import LANES, Vector, item, lanes_of, load_like, multiply_add, store
+from latens.simd import (
+    LANES,
+    Vector,
+    group,
+    item,
+    keep_loops_rolled,
+    lanes_of,
+    load_like,
+    multiply_add,
+    store,
+)
 
 FIRST, START, STOP = range(3)
 
@@ -73,7 +83,7 @@ def _add_outer(
         store(state, k, 0, multiply_add(item(weights, row, first + k), values, _row(state, k)))
 
 
-@kernel
+@inlined
 def _transform(matrix: Floats, is_transposed: bool, state: Floats, n: int, keeps: bool) -> None:
     """Multiply the first n rows by a matrix. If it `keeps` them, the result is in the next n."""
     for i in range(n):
@@ -96,16 +106,25 @@ def _note(lanes: Lanes, block: int, count: int, t: int, first: int, second: int,
 
 
 @inlined
-def _write(
-    lanes: Lanes, block: int, count: int, t: int, first: int, leader: Leader, out: Output
-) -> None:
-    spans, means, source = lanes.spans, out.means, leader.sources[t]
+def _write(lanes: Lanes, block: int, count: int, t: int, first: int, means: Floats) -> None:
+    keep_loops_rolled()
+    spans, state = lanes.spans[block:], lanes.state[first:]
     for lane in range(count):
-        if spans[block + lane, START] <= t < spans[block + lane, STOP]:
-            row = spans[block + lane, FIRST] + t
-            out.sources[row] = source
-            for k in range(means.shape[1]):
-                means[row, k] = item(lanes.state, first + k, lane)
+        if spans[lane, START] <= t < spans[lane, STOP]:
+            row = means[max(spans[lane, FIRST] + t, 0)]
+            for k in range(len(row)):
+                row[k] = item(state, k, lane)
+
+
+@inlined
+def _gather(y: Floats, spans: Ints, count: int, t: int, column: int, lane: int) -> Vector:
+    """Four lanes' values. Those past the last stretch repeat it."""
+    return group(
+        item(y, spans[min(lane, count - 1), FIRST] + t, column),
+        item(y, spans[min(lane + 1, count - 1), FIRST] + t, column),
+        item(y, spans[min(lane + 2, count - 1), FIRST] + t, column),
+        item(y, spans[min(lane + 3, count - 1), FIRST] + t, column),
+    )
 
 
 @inlined
@@ -134,8 +153,8 @@ def _filter(
             return
         node = leader.path[t]
         for i in range(p):
-            for lane in range(count):
-                state[values + i, lane] = item(y, spans[block + lane, FIRST] + t, i)
+            for lane in range(0, LANES, GROUP):
+                store(state, values + i, lane, _gather(y, spans[block:], count, t, i, lane))
         if t:
             load_move(system, work, nodes.links[node, MOVE])
             _transform(work.squares[TRANSITION], False, state, n, False)
@@ -162,7 +181,7 @@ def _filter(
         for k in range(n if len(history) else 0):
             store(history, t * (n + p) + k, 0, _row(state, k))
         if len(out.means) and not len(history):
-            _write(lanes, block, count, t, 0, leader, out)
+            _write(lanes, block, count, t, 0, out.means)
 
 
 @kernel
@@ -174,19 +193,25 @@ def filter_lanes(
     nodes: Nodes,
     leader: Leader,
     lanes: Lanes,
-    block: int,
+    first: int,
+    stop: int,
     out: Output,
 ) -> None:
-    """The stretches from `block` on. The leader is the one at row 0."""
-    n, state = len(system.floors), lanes.state
+    """Some of the stretches. The leader is the one at row 0."""
+    n, state, spans = len(system.floors), lanes.state, lanes.spans
     clear(work, n)
-    for k in range(len(state)):
-        store(state, k, 0, lanes_of(start[start.shape[1] + 1, k] if k < n else 0.0))
-    _filter(system, steps, work, nodes, leader, lanes, block, out)
+    for block in range(first, stop, LANES):
+        for k in range(len(state)):
+            store(state, k, 0, lanes_of(start[start.shape[1] + 1, k] if k < n else 0.0))
+        _filter(system, steps, work, nodes, leader, lanes, block, out)
+    for lane in range(first, stop if len(out.means) else first):
+        sources = out.sources[spans[lane, FIRST] :]
+        for t in range(max(spans[lane, START], 0), spans[lane, STOP]):
+            sources[t] = leader.sources[t]
 
 
-@kernel
-def smooth_lanes(
+@inlined
+def _smooth(
     system: System,
     y: Floats,
     work: Work,
@@ -196,7 +221,6 @@ def smooth_lanes(
     block: int,
     out: Output,
 ) -> None:
-    """Follows `filter_lanes`, as `smooth_rows` does for one stretch."""
     state, history, path, links = lanes.state, lanes.history, leader.path, nodes.links
     n, p, size = len(system.floors), y.shape[1], work.vectors.shape[1]
     count, in_roots = min(LANES, len(lanes.spans) - block), False
@@ -212,7 +236,7 @@ def smooth_lanes(
         _transform(nodes.spreads[node], True, state, n, True)
         for k in range(n):
             store(state, n + k, 0, _row(state, n + k) + _row(history, t * (n + p) + k))
-        _write(lanes, block, count, t, n, leader, out)
+        _write(lanes, block, count, t, n, out.means)
         if t == 0:
             return
         load_move(system, work, links[node, MOVE])
@@ -237,6 +261,25 @@ def smooth_lanes(
                     n,
                 )
         _transform(work.squares[TRANSPOSED], False, state, n, False)
+
+
+@kernel
+def smooth_lanes(
+    system: System,
+    start: Floats,
+    steps: Steps,
+    work: Work,
+    nodes: Nodes,
+    leader: Leader,
+    lanes: Lanes,
+    first: int,
+    stop: int,
+    out: Output,
+) -> None:
+    for block in range(first, stop, LANES):
+        end = min(block + LANES, stop)
+        filter_lanes(system, start, steps, work, nodes, leader, lanes, block, end, out)
+        _smooth(system, steps.y, work, nodes, leader, lanes, block, out)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from latens.arrays import GROUP, Floats
 from latens.checks import SMALLEST_VARIANCE
-from latens.jit import generic, inlined, version
+from latens.jit import generic, inlined, kernel, version
 from latens.kalman.kernels.algebra import combine, dot, exceeds, sandwich
 from latens.kalman.kernels.system import (
     FLOORS,
@@ -49,6 +49,23 @@ def is_well_conditioned(work: Work, covariance: Floats, is_floored: bool, n: int
         vectors[VARIANCES, i], vectors[LEAST, i] = variance, LOSS * variance
         is_floored &= item(vectors, FLOORS, i) > LOSS * variance
     return is_floored or exceeds(covariance, vectors, LEAST, work.squares[SPARE], n)
+
+
+@kernel
+def find_floors(noise: Floats, spare: Floats, floors: Floats) -> None:
+    """A share of the variances such that the noise is at least their diagonal matrix."""
+    n, share = len(noise), 0.5
+    for i in range(n):
+        for j in range(n):
+            spare[0, i, j] = item(noise, i, j)
+    while share > LOSS:
+        for i in range(n):
+            spare[1, 0, i] = share * item(noise, i, i)
+        if exceeds(spare[0], spare[1], 0, spare[2], n):
+            for i in range(n):
+                floors[i] = spare[1, 0, i]
+            return
+        share /= 4
 
 
 @inlined
