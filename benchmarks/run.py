@@ -21,8 +21,9 @@ def main():
         ["memory.py"],
         ["recovery.py", "--peer"],
     ]
-    commands += [["intervals.py"]]
+    commands += [["intervals.py"], ["kalman.py"], ["manoeuvre.py"], ["tracking.py"]]
     commands += [[script, *data] for script in ("real_data.py", "published.py", "words.py") if data]
+    commands += [[script, folder] for script in ("grid.py", "mrclam.py") if folder]
     for script, *options in commands:
         print(f"\n## {script}\n", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(script), *options], check=True)

@@ -17,6 +17,8 @@ ROOT = Path(__file__).parent.parent
         ("docs/transitions.md", "SemiMarkov(2 states"),
         ("docs/knowledge.md", "('busy', 'idle')"),
         ("docs/streaming.md", "alarm at step 4, in state on"),
+        ("docs/kalman.md", "[[0.8]] [10.]"),
+        ("docs/nonlinear.md", "True\nburning at 50 s and at 105 s: False True"),
         ("docs/particles.md", "ParticleFilter(Volatility, 2000 particles)"),
         ("docs/monte-carlo-localisation.md", "found again: True"),
         ("docs/sklearn.md", "{'n_components': 2}"),

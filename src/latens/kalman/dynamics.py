@@ -85,14 +85,10 @@ class Dynamics(Engine):
     def matrices_into(self, step: int, length: float) -> tuple[Floats, Floats, Floats | None]:
         """The transition, noise and control into one step."""
         self.require_steps(step + 1)
-        if not self.model.continuous:
-            return (
-                self.at("transition", step),
-                self.at("process_noise", step),
-                self.at("control", step),
-            )
-        system, control = self._system(length)
-        return system.transition[0], system.process_noise[0], control
+        system, control = self._system(length if self.model.continuous else 1.0)
+        moves, noises = system.transition, system.process_noise
+        control = control[step] if control is not None and control.ndim == 3 else control
+        return moves[min(step, len(moves) - 1)], noises[min(step, len(noises) - 1)], control
 
     def _discretised(self, lengths: Floats) -> tuple[System, Floats | None]:
         model = self.model
@@ -161,13 +157,20 @@ class Dynamics(Engine):
         drives = np.zeros((1, padded(len(noise))))
         if control is not None and controls is not None:
             drives[0, : len(noise)] = control @ controls
-        return Move(transition[None].copy(), noise[None].copy(), drives)
+        return Move(transition[None], noise[None], drives)
 
     def look(self, predicted: Mixture, step: int, y: Floats) -> Look:
         self.require_steps(step + 1)
         y = y if self.model.offset is None else y - self.at("offset", step)
-        observation, noise = self.at("observation", step), self.at("observation_noise", step)
-        return Look(observation[None].copy(), noise[None].copy(), y[None])
+        observation, noise = self._sensors
+        looks = observation[step][None] if len(observation) > 1 else observation
+        return Look(looks, noise[step][None] if len(noise) > 1 else noise, y[None])
+
+    @cached_property
+    def _sensors(self) -> tuple[Floats, Floats]:
+        return np.array(self.model.observation, ndmin=3), np.array(
+            self.model.observation_noise, ndmin=3
+        )
 
     def simulate(self, record: Record, random: np.random.Generator) -> tuple[Floats, Floats, None]:
         model, (system, _, steps, _), ages = self.model, self.job(record), record.ages

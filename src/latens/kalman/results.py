@@ -16,9 +16,12 @@ from latens.kalman.kernels.forward import Output, fill_in
 from latens.kalman.kernels.system import CANCELLED
 from latens.kalman.matrices import finite_part, symmetric
 from latens.numeric import as_numbers
+from latens.parallel import thread_map
 
 if TYPE_CHECKING:
     from latens.kalman.linear import LinearGaussian
+
+_SHARE_NUMBERS = 1 << 18
 
 
 def with_infinities(finite: Floats, flats: Floats) -> Floats:
@@ -45,7 +48,11 @@ class Spreads:
             table, n_rows, n = self._table, len(self._sources), self._table.shape[1]
             check_size("the covariances of all steps", n_rows * n * n)
             out = table if len(table) == n_rows else np.empty((n_rows, n, n))
-            fill_in(table.reshape(-1, n * n), self._sources, out.reshape(-1, n * n), out is table)
+            arrays = table.reshape(-1, n * n), self._sources, out.reshape(-1, n * n), out is table
+            share = max(1, _SHARE_NUMBERS // n**2)
+            thread_map(
+                lambda at: fill_in(*arrays, at, min(at + share, n_rows)), range(0, n_rows, share)
+            )
             self._all = out
         return self._all
 

@@ -72,7 +72,7 @@ class Stepper:
 
     def system(self, move: Move, look: Look) -> System:
         """It also has the kernels forget the matrices that they had loaded."""
-        self.work.held[:] = NOTHING
+        self.work.held.fill(NOTHING)
         return System(move[0], move[1], look[0], look[1], self._floors, True)
 
     def begin(self, start: Mixture) -> Step:
@@ -122,7 +122,7 @@ class Stepper:
         gains, numbers = np.zeros((n, 2 * padded(n))), np.zeros((2, n))
         message = hindsight.Message(beliefs, chances, values, read_only(values), gains, numbers)
         hindsight.smooth_modes(system, moves, drives, self.work, self.room, message, *found)
-        self.work.held[:] = NOTHING
+        self.work.held.fill(NOTHING)
 
     def smooth(self, steps: Sequence[Step]) -> Output:
         """The states at some successive steps, given all their readings."""

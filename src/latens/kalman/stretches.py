@@ -114,9 +114,12 @@ def _in_lanes(job: Job, spans: Ints, wish: _Wish, margin: int = 0) -> Found | No
 
     def run_share(first: int) -> None:
         work, _, gains = memory_for(job.system, 0, "kalman lanes")
-        shapes = (2 * n + p + 1, LANES), (length * (n + p) * wish.smooths, LANES)
-        state, history = scratch("kalman history", *shapes)
-        own, stop = lanes.Lanes(spans, joins, state, history, gains), min(first + share, len(spans))
+        heights = (2 * n + 1, length * (n + p) * wish.smooths, lanes.BATCH * p, lanes.BATCH * n)
+        buffers = scratch("kalman history", *((height, LANES) for height in heights))
+        own, stop = (
+            lanes.Lanes._make([spans, joins, *buffers, gains]),
+            min(first + share, len(spans)),
+        )
         walk = lanes.smooth_lanes if wish.smooths else lanes.filter_lanes
         walk(*job[:3], work, nodes, leader, own, first, stop, out)
 

@@ -251,11 +251,13 @@ def filter_rows(
 
 
 @kernel
-def fill_in(table: Floats, sources: Ints, out: Floats, is_in_place: bool) -> None:
+def fill_in(
+    table: Floats, sources: Ints, out: Floats, is_in_place: bool, first: int, stop: int
+) -> None:
     """Copy each row of a table to the rows of `out` that have it as their source."""
     keep_loops_rolled()
     whole = table.shape[1] & -GROUP
-    for t in range(len(sources)):
+    for t in range(first, stop):
         source = sources[t]
         if source != t or not is_in_place:
             for j in range(0, whole, GROUP):

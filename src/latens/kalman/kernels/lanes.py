@@ -32,7 +32,6 @@ from latens.simd import (
     Vector,
     group,
     item,
-    keep_loops_rolled,
     lanes_of,
     load_like,
     multiply_add,
@@ -40,6 +39,7 @@ from latens.simd import (
 )
 
 FIRST, START, STOP = range(3)
+BATCH = 32
 
 
 class Leader(NamedTuple):
@@ -57,9 +57,13 @@ class Lanes(NamedTuple):
     joins: Floats
     """As `Output.joins` for each stretch, but only the last rows; or empty."""
     state: Floats
-    """(2 n + p + 1, LANES): means or pulls, spare rows, a row's values, scores."""
+    """(2 n + 1, LANES): means or pulls, spare rows, and scores."""
     history: Floats
     """(steps (n + p), LANES), the means and errors of all steps, if they are to be smoothed."""
+    coming: Floats
+    """(BATCH p, LANES), the next values."""
+    waiting: Floats
+    """(BATCH n, LANES), results that are yet to be written."""
     gains: Floats
 
 
@@ -105,26 +109,44 @@ def _note(lanes: Lanes, block: int, count: int, t: int, first: int, second: int,
                 lanes.joins[block + lane, join, k] = item(lanes.state, k, lane)
 
 
-@inlined
-def _write(lanes: Lanes, block: int, count: int, t: int, first: int, means: Floats) -> None:
-    keep_loops_rolled()
-    spans, state = lanes.spans[block:], lanes.state[first:]
-    for lane in range(count):
-        if spans[lane, START] <= t < spans[lane, STOP]:
-            row = means[max(spans[lane, FIRST] + t, 0)]
-            for k in range(len(row)):
-                row[k] = item(state, k, lane)
+@kernel
+def _write(spans: Ints, first: int, stop: int, waiting: Floats, means: Floats) -> None:
+    """Move the means of the steps from `first` to `stop` out of their lanes, where wanted."""
+    n, flat = means.shape[1], means.reshape(1, means.size)
+    for lane in range(len(spans)):
+        start = (spans[lane, FIRST] + first) * n
+        at, end = (
+            (max(first, spans[lane, START]) - first) * n,
+            (min(stop, spans[lane, STOP]) - first) * n,
+        )
+        while at + GROUP <= end:
+            a, b = item(waiting, at, lane), item(waiting, at + 1, lane)
+            store(
+                flat,
+                0,
+                start + at,
+                group(a, b, item(waiting, at + 2, lane), item(waiting, at + 3, lane)),
+            )
+            at += GROUP
+        for rest in range(at, end):
+            flat[0, start + rest] = item(waiting, rest, lane)
 
 
-@inlined
-def _gather(y: Floats, spans: Ints, count: int, t: int, column: int, lane: int) -> Vector:
-    """Four lanes' values. Those past the last stretch repeat it."""
-    return group(
-        item(y, spans[min(lane, count - 1), FIRST] + t, column),
-        item(y, spans[min(lane + 1, count - 1), FIRST] + t, column),
-        item(y, spans[min(lane + 2, count - 1), FIRST] + t, column),
-        item(y, spans[min(lane + 3, count - 1), FIRST] + t, column),
-    )
+@kernel
+def _read(spans: Ints, first: int, stop: int, y: Floats, coming: Floats) -> None:
+    """Move some steps' values into their lanes. Those past the last stretch repeat it."""
+    p, flat, last = y.shape[1], y.reshape(1, y.size), len(spans) - 1
+    for lane in range(0, LANES, GROUP):
+        a, b = spans[min(lane, last), FIRST] * p, spans[min(lane + 1, last), FIRST] * p
+        c, d = spans[min(lane + 2, last), FIRST] * p, spans[min(lane + 3, last), FIRST] * p
+        for at in range(first * p, stop * p):
+            one, two = item(flat, 0, a + at), item(flat, 0, b + at)
+            store(
+                coming,
+                at - first * p,
+                lane,
+                group(one, two, item(flat, 0, c + at), item(flat, 0, d + at)),
+            )
 
 
 @inlined
@@ -140,7 +162,7 @@ def _filter(
 ) -> None:
     y, spans, state, history = steps.y, lanes.spans, lanes.state, lanes.history
     n, p, size = len(system.floors), y.shape[1], work.vectors.shape[1]
-    count, values, scores = min(LANES, len(spans) - block), 2 * n, 2 * n + p
+    count, scores, coming = min(LANES, len(spans) - block), 2 * n, lanes.coming
     for t in range(len(leader.path) + 1):
         if leader.is_edge[t]:
             _note(lanes, block, count, t, ENTRY, EXIT, n)
@@ -152,9 +174,9 @@ def _filter(
         if t == len(leader.path):
             return
         node = leader.path[t]
-        for i in range(p):
-            for lane in range(0, LANES, GROUP):
-                store(state, values + i, lane, _gather(y, spans[block:], count, t, i, lane))
+        values = t % BATCH * p
+        if values == 0:
+            _read(spans[block : block + count], t, min(t + BATCH, len(leader.path)), y, coming)
         if t:
             load_move(system, work, nodes.links[node, MOVE])
             _transform(work.squares[TRANSITION], False, state, n, False)
@@ -166,11 +188,11 @@ def _filter(
         for i in range(p):
             error = lanes_of(0.0)
             if not math.isnan(item(y, t, i)):
-                error = _row(state, values + i)
+                error = _row(coming, values + i)
                 for j in range(i if system.is_correlated else 0):
                     if item(sensors, i, size + j):
                         error = multiply_add(
-                            item(sensors, i, size + j), _row(state, values + j), error
+                            item(sensors, i, size + j), _row(coming, values + j), error
                         )
                 error = error - _weighed(lanes_of(0.0), sensors, i, state, n)
                 _add_outer(state, nodes.gains[node], i, 0, error, n)
@@ -181,7 +203,10 @@ def _filter(
         for k in range(n if len(history) else 0):
             store(history, t * (n + p) + k, 0, _row(state, k))
         if len(out.means) and not len(history):
-            _write(lanes, block, count, t, 0, out.means)
+            for k in range(n):
+                store(lanes.waiting, t % BATCH * n + k, 0, _row(state, k))
+            if (t + 1) % BATCH == 0 or t + 1 == len(leader.path):
+                _write(spans[block : block + count], t - t % BATCH, t + 1, lanes.waiting, out.means)
 
 
 @kernel
@@ -235,8 +260,10 @@ def _smooth(
             _transform(nodes.spreads[node], False, state, n, False)
         _transform(nodes.spreads[node], True, state, n, True)
         for k in range(n):
-            store(state, n + k, 0, _row(state, n + k) + _row(history, t * (n + p) + k))
-        _write(lanes, block, count, t, n, out.means)
+            mean = _row(state, n + k) + _row(history, t * (n + p) + k)
+            store(lanes.waiting, t % BATCH * n + k, 0, mean)
+        if t % BATCH == 0:
+            _write(lanes.spans[block : block + count], t, t + BATCH, lanes.waiting, out.means)
         if t == 0:
             return
         load_move(system, work, links[node, MOVE])
