@@ -2,7 +2,13 @@
 
 import numpy as np
 import pytest
-from gaussians import assert_same_moments, awkward_problem, random_model, rational
+from gaussians import (
+    assert_same_moments,
+    awkward_problem,
+    random_covariance,
+    random_model,
+    rational,
+)
 
 import latens as lt
 
@@ -57,6 +63,27 @@ def test_k6_two_sensors_without_noise():
     assert model.log_likelihood([[2, 2], [3, 3.001]]) == -np.inf
     with pytest.raises(lt.ImpossibleEvidenceError, match="sequence 0, step 1"):
         model.filter([[2, 2], [3, 3.001]])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_redundant_sensors_without_noise_keep_the_mean_on_track(seed):
+    rng = np.random.default_rng(seed)
+    n, p, rank = [(2, 2, 1), (4, 2, 1), (5, 4, 2), (3, 5, 1)][seed % 4]
+    model = random_model(
+        rng, n, p, process_noise=random_covariance(rng, n, rank), observation_noise=0
+    )
+    sample = model.sample(400, rng)
+    parts = (
+        lambda x: x @ model.transition.T,
+        model.process_noise,
+        lambda x: x @ model.observation.T,
+        0,
+    )
+    curved = lt.NonlinearGaussian(*parts, model.initial_mean, model.initial_covariance)
+    for own in (model, curved, lt.SwitchingGaussian([model, model])):
+        result = own.smooth(sample.observations)
+        assert abs(result.means - sample.states)[10:].max() < 1e-8
+        assert result.variances[10:].max() < 1e-20
 
 
 def test_k7_a_control():

@@ -119,6 +119,27 @@ def test_a_drift_is_learned_at_uneven_times():
     )
 
 
+@pytest.mark.parametrize("free", ["offset", "initial_mean"])
+def test_a_fit_does_not_depend_on_the_level_of_the_data(free):
+    model = lt.LinearGaussian(0.8, 1, 1, 0.5, 0, "stationary", offset=0)
+    model = (
+        model if free == "offset" else lt.LinearGaussian(1, 1, 1, 0.5, 0, 1, frozen="transition")
+    )
+    y = model.sample(1000, rng=0).observations
+    near, far = (model.fit(y + own, frozen="observation").log_likelihood for own in (0, 1e5))
+    assert far == pytest.approx(near, abs=1e-3)
+
+
+def test_a_fit_does_not_depend_on_the_unit_of_time():
+    model, t = (
+        lt.LinearGaussian(-0.3, 1, 1, 0.2, 0, "stationary", continuous=True),
+        np.arange(400.0),
+    )
+    y = model.sample(400, 0, times=t).observations
+    fits = [model.fit(y, times=unit * t, frozen="observation") for unit in (1, 1e4, 1e-4)]
+    assert np.ptp([own.log_likelihood for own in fits]) < 1e-3
+
+
 def test_an_autoregression_without_sensor_noise_is_least_squares():
     truth = lt.LinearGaussian([[0.5, 0.3], [1, 0]], [1, 0], [1, 0], 0)
     y = truth.sample(400, rng=0).observations[:, 0]

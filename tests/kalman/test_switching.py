@@ -128,6 +128,16 @@ def test_switching_beats_every_single_filter_on_a_manoeuvre():
     assert turning[push != 0].mean() > 0.6 > 0.15 > turning[push == 0].mean()
 
 
+def test_each_mode_is_seen_through_its_own_sensor():
+    plain, y = lt.LinearGaussian(1, 1, 1, 0.01, 0, 100), [5.0, 5.0, 5.0]
+    model = lt.SwitchingGaussian([plain, plain.replace(offset=10)])
+    assert model.smooth(y).signal.variances == pytest.approx(np.full((3, 1), 0.01), rel=0.02)
+    grid = np.linspace(-15, 25, 401)
+    density = np.exp(model.sequence_log_likelihoods(lt.Sequences([[*y, own] for own in grid])))
+    variance = np.cov(grid, aweights=density, ddof=0)
+    assert model.forecast(y).observations.variances.item() == pytest.approx(variance, rel=1e-3)
+
+
 def test_samples_follow_the_chain_and_the_modes():
     models = [
         lt.LinearGaussian(0, 1, 1, noise, 0, 1, offset=offset)

@@ -1,6 +1,8 @@
 import datetime
+import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from gaussians import random_model, with_gaps
 
@@ -72,3 +74,33 @@ def test_a_tracker_reads_times_and_refuses_one_that_goes_back():
     assert result.mean == pytest.approx(model.filter(y, times=minutes).means[-1])
     with pytest.raises(lt.DataError, match="at every step"):
         tracker.step(5.0)
+
+
+@pytest.mark.parametrize(
+    ("times", "unit"),
+    [
+        (pd.date_range("2020-01-01", periods=9, freq="MS"), datetime.timedelta(days=1)),
+        (pd.period_range("2020-01", periods=9, freq="M"), np.timedelta64(1, "M")),
+        (pd.date_range("2024-01-01", periods=9, freq="100ns"), pd.Timedelta(150, "ns")),
+        (1_700_000_000_000_000_000 + 3 * np.arange(9), None),
+    ],
+)
+def test_a_tracker_and_a_batch_call_measure_time_alike(times, unit, tmp_path):
+    model, times = lt.local_level(time_unit=unit), times[[0, 1, 2, 6, 7, 8]]
+    y, tracker = [0.0, 1.0, 0.5, 3.0, 2.0, 2.5], lt.Tracker(model)
+    for value, time in zip(y, times, strict=True):
+        lt.save(tracker, tmp_path / "tracker.json")
+        tracker = lt.load(tmp_path / "tracker.json")
+        tracker.step(value, time)
+    expected = model.log_likelihood(pd.Series(y, times), times=None if unit else times)
+    assert tracker.log_likelihood == pytest.approx(expected, rel=1e-12)
+    assert expected != pytest.approx(model.log_likelihood(y))
+
+
+@pytest.mark.parametrize("model", models(), ids=repr)
+def test_results_can_be_pickled(model):
+    y, inputs = np.ones((2, 5, 2)), np.ones((2, 5))
+    smoothed, ahead = model.smooth(y, inputs), model.forecast(y, 1, inputs, future_inputs=[1])
+    copies = pickle.loads(pickle.dumps((smoothed, ahead)))
+    assert np.array_equal(copies[0].signal.covariances, smoothed.signal.covariances)
+    assert np.array_equal(copies[1].observations.covariances, ahead.observations.covariances)

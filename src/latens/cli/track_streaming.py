@@ -1,6 +1,5 @@
 """`latens apply --stream`, for linear and switching Gaussian models."""
 
-import calendar
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,10 +10,9 @@ import numpy as np
 from latens.arrays import Floats
 from latens.cli import inputs, terminal
 from latens.cli.track_applying import Saved
-from latens.cli.track_times import whole_months
 from latens.errors import DataError, ModelError
-from latens.kalman.choosing import UNITS
 from latens.kalman.online import TIME
+from latens.kalman.timing import whole_months
 from latens.tables.cells import is_blank
 from latens.tables.stream import RowReader, Symbols
 from latens.tracker import MomentEstimate
@@ -77,12 +75,8 @@ class MomentFollower:
             date = datetime.strptime(text, self._format)
         else:
             date = datetime.fromisoformat(text + "-01" * (len(text) == len("2020-01")))
-        if not self._is_monthly:
-            return np.datetime64(date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date)
-        # As in a whole file, all months are equally long.
-        is_last = date.day == calendar.monthrange(date.year, date.month)[1]
-        months = 12 * (date.year - 1970) + date.month - 1 + (30 if is_last else date.day - 1) / 31
-        return np.datetime64(round(1e6 * months * UNITS["month"]), "us")
+        date = date.astimezone(UTC) if date.tzinfo and not self._is_monthly else date
+        return np.datetime64(date.replace(tzinfo=None))
 
     def answer(self, estimate: MomentEstimate, lag: int) -> list[object]:
         now = _cells(estimate.mean, estimate.covariance)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from latens.cli import inputs
-from latens.kalman.choosing import UNITS
+from latens.kalman.timing import whole_months
 from latens.tables.roles import Series
 
 
@@ -37,12 +37,6 @@ def timing_note(series: Series, step: float) -> dict[str, Any]:
     return Timing(
         kind_of_times(series), float(step), series.time if series.stamps else []
     )._asdict()
-
-
-def whole_months(seconds: float) -> int:
-    """0, unless this is a step of a calendar of months."""
-    months = seconds / UNITS["month"]
-    return round(months) if abs(months - round(months)) < 1e-9 else 0
 
 
 def keys_ahead(series: Series, count: int, step: float, unit: float | None) -> dict[str, pl.Series]:

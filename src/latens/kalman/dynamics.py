@@ -1,6 +1,6 @@
 """A linear model's matrices at each step, and inference with them."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -140,14 +140,12 @@ class Dynamics(Engine):
         return States(passes.smoothed(self.job(record))[0])
 
     def seen(self, states: States, spreads: Spreads, ages: Ints, with_noise: bool) -> Seen:
-        def covariances() -> Floats:
-            check_size(
-                "the covariances of all columns", len(ages) * len(self.model.column_names) ** 2
-            )
-            own = spreads.seen_through(self.at("observation", ages))
-            return own + self.at("observation_noise", ages) if with_noise else own
+        return self.signal(states.out.means, ages), partial(self._spread, spreads, ages, with_noise)
 
-        return self.signal(states.out.means, ages), covariances
+    def _spread(self, spreads: Spreads, ages: Ints, with_noise: bool) -> Floats:
+        check_size("the covariances of all columns", len(ages) * len(self.model.column_names) ** 2)
+        own = spreads.seen_through(self.at("observation", ages))
+        return own + self.at("observation_noise", ages) if with_noise else own
 
     def stepper(self) -> Stepper:
         return Stepper(self.model.n_states, len(self.model.column_names))

@@ -1,12 +1,13 @@
 """Learning a linear model: starts that suit the data, and a way off the likelihood's plateaus."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from latens.arrays import Array, Floats
-from latens.errors import DataError
+from latens.errors import DataError, ModelError
 from latens.kalman import passes
 from latens.kalman.climb import Climb, Problem
 from latens.kalman.coordinates import Values, free_entries, has_free_basis
@@ -79,15 +80,49 @@ def _resized(problem: Problem, model: "LinearGaussian", variances: Values) -> Va
     return values
 
 
-def _rivals(problem: Problem, model: "LinearGaussian", scales: Scales) -> Iterator[Values]:
-    if has_free_basis(problem.free):
-        if values := canonical_start(model, problem.layout.record, problem.free):
-            yield values
-    elif problem.free.keys() & set(_NOISES):
-        # The likelihood's peaks differ in how smooth they make the state.
-        shortest = model.n_states + 1
-        for horizon in np.geomspace(shortest, max(scales.longest, shortest), 3):
-            yield _resized(problem, model, scales.noises(horizon))
+def _centred(problem: Problem, model: "LinearGaussian") -> "LinearGaussian":
+    """With the offset and the start at the data's level, which a climb might rather drift to."""
+    layout, free = problem.layout, problem.free
+    if "offset" in free:
+        means = np.where(layout.is_seen, layout.record.y, 0).sum(0) / layout.is_seen.sum(0).clip(1)
+        signal = model._engine.at("observation", 0) @ model.initial_mean
+        model = model._with(
+            offset=np.where(free["offset"], means - signal, model._engine.at("offset", 0))
+        )
+    if "initial_mean" in free:
+        loose = model._with(initial_covariance=np.diag(np.full(model.n_states, np.inf)))
+        out = passes.smoothed(loose._engine.job(layout.record))[0]
+        if (
+            np.isfinite(firsts := out.means[layout.firsts].mean(0)).all()
+            and not out.has_flats.any()
+        ):
+            model = model._with(
+                initial_mean=np.where(free["initial_mean"], firsts, model.initial_mean)
+            )
+    return model
+
+
+def _rivals(problem: Problem, model: "LinearGaussian") -> Iterator["LinearGaussian"]:
+    record, free = problem.layout.record, problem.free
+    if values := canonical_start(model, record, free):
+        yield model._with(**values)
+        return
+    # The likelihood's peaks differ in how smooth they make the state.
+    model, shortest = _centred(problem, model), model.n_states + 1
+    longest = max(np.diff(record.offsets).max(), shortest)
+    for horizon in np.geomspace(
+        shortest, longest, 3 if free.keys() & {*_NOISES, "transition"} else 1
+    ):
+        own = model
+        if model.continuous and "transition" in free:
+            # Dynamics that are over within a step have no gradient.
+            rate = abs(np.linalg.eigvals(model.transition)).max() * record.usual * horizon
+            with contextlib.suppress(ModelError):
+                slower = np.where(
+                    free["transition"], model.transition / (rate or 1), model.transition
+                )
+                own = model._with(transition=slower)
+        yield own._with(**_resized(problem, own, Scales(own, record).noises(horizon)))
 
 
 def _in_proportion(problem: Problem, model: "LinearGaussian") -> Climb:
@@ -176,10 +211,7 @@ def fit(
             return Fit(model, problem.score(model, {}), not free, np.empty(0))
         if tol is None:
             tol = RIDGE_TOLERANCE if has_free_basis(problem.free) else TOLERANCE
-        starts = [
-            model,
-            *(model._with(**own) for own in (_rivals(problem, model, scales) if search else ())),
-        ]
+        starts = [model, *(_rivals(problem, model) if search else ())]
         climbs = [_in_proportion(problem, start) for start in starts]
         if len(climbs) > 1:
             trial = min(max_iter, _TRIAL_ITERATIONS), max(tol, _ROUGH)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latens import checks
-from latens.arrays import Floats
+from latens.arrays import Array, Floats
 from latens.errors import ModelError, RowError
 from latens.kalman import timing
 from latens.kalman.results import Spreads, raise_at
@@ -30,8 +30,8 @@ class OnlineGaussian:
         self._stepper, self._lag = self._engine.stepper(), lag
         checks.check_size("this lag", (lag + 2) * 4 * self._engine.opening.beliefs.size)
         self._steps: deque[Step] = deque(maxlen=lag + 2)
-        self._time: float | None = None
-        self._time_before: float | None = None
+        self._time: Array | None = None
+        self._time_before: Array | None = None
         self.n_steps = 0
 
     def split(self, reading: Any, given: Any) -> tuple[Any, Any]:
@@ -54,19 +54,19 @@ class OnlineGaussian:
             given, time = None, given
         if reader.controls and not self.n_steps:
             return None, time
-        return reader.controls_in(None if isinstance(given, dict) and not given else given), time
+        return reader.controls_in(
+            None if isinstance(given, dict) and not given else given, self.n_steps
+        ), time
 
     def advance(self, given: Any) -> None:
         try:
             controls, stamp = self._read(given)
-            time, unit = (
-                (None, 1.0) if stamp is None else timing.one_time(stamp, self._reader.time_unit)
-            )
+            time, length = None if stamp is None else timing.as_stamps([stamp]), 1.0
             if self.n_steps and (time is None) != (self._time is None):
                 raise RowError("give a time at every step, or at none", 0)
-            length = 1.0 if time is None or self._time is None else (time - self._time) / unit
-            if length < 0:
-                raise RowError("time goes back; put the steps in order", 0)
+            if time is not None:
+                earlier = time if self._time is None else self._time
+                length = timing.time_between(earlier, time, self._reader.time_unit)
         except RowError as error:
             raise restated(error, self.n_steps, self._names) from None
         if self.n_steps == 0:
@@ -123,7 +123,10 @@ class OnlineGaussian:
             return [np.ma.masked_invalid(own).tolist() for own in arrays]
 
         steps = [list(map(plain, (s.before, s.move, s.after, *s.looks))) for s in self._steps]
-        return {"n_steps": self.n_steps, "time": self._time, "steps": steps}
+        time: Any = self._time
+        if time is not None:
+            time = time.astype(np.int64 if time.dtype.kind in "mM" else time.dtype), time.dtype.name
+        return {"n_steps": self.n_steps, "time": time, "steps": steps}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         def shaped(lists: Any, like: tuple[Floats, ...]) -> list[Floats]:
@@ -139,7 +142,7 @@ class OnlineGaussian:
             return Mixture(beliefs, np.where(np.isnan(chances), -np.inf, chances))
 
         self.n_steps = checks.whole_number("n_steps", state["n_steps"], 0)
-        self._time = None if state["time"] is None else float(state["time"])
+        self._time = None if state["time"] is None else timing.as_stamps(np.array(*state["time"]))
         for before, move, after, *looks in state["steps"]:
             seen = [Look(*shaped(own, self._stepper.blind)) for own in looks]
             moved = Move(*shaped(move, self._stepper.still))

@@ -40,11 +40,11 @@ class ParticleMethods:
         return self.initial_mean + noise_from(self.initial_covariance, n, rng)
 
     def sample_next(self, x: Floats, t: int, input: Any, rng: np.random.Generator) -> Floats:
-        means, noise = self._moved(x, t, self._reader.controls_in(input))
+        means, noise = self._moved(x, t, self._reader.controls_in(input, t))
         return means + noise_from(noise, len(x), rng)
 
     def log_transition(self, x_next: Floats, x: Floats, t: int, input: Any) -> Floats:
-        means, noise = self._moved(x, t, self._reader.controls_in(input))
+        means, noise = self._moved(x, t, self._reader.controls_in(input, t))
         return _log_density(x_next - means, self.angles, noise, "process_noise")
 
     def sample_observation(self, x: Floats, t: int, rng: np.random.Generator) -> Floats:

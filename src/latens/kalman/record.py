@@ -7,12 +7,12 @@ import numpy as np
 from latens import checks
 from latens.arrays import Floats, Ints, read_only
 from latens.covariates import Covariates
-from latens.errors import DataError, ModelError
+from latens.errors import DataError, ModelError, RowError
 from latens.future import split_off_future
 from latens.kalman import timing
 from latens.moments import names_of
 from latens.numeric import as_numbers
-from latens.readings import as_row
+from latens.readings import as_row, restated
 from latens.sequences import Sequences, as_sequences
 
 
@@ -71,14 +71,16 @@ class Reader(NamedTuple):
     def sequences(self, y: Any, inputs: Any, times: Any) -> Sequences:
         if isinstance(y, np.ndarray) and y.ndim == 3:
             y = Sequences(y)
+            if isinstance(inputs, np.ndarray) and inputs.shape[:2] == (len(y), y.lengths[0]):
+                inputs = list(inputs)
         names = list(self.controls.names or ()) if self.controls else []
         data = as_sequences(y, inputs, self.columns, names.copy)
         if inputs is not None and self.controls is None:
             raise DataError("inputs were given, but this model reads none")
         if times is not None and not self.is_continuous:
             raise DataError(
-                "times were given, but this model takes one step a row; make it continuous, or "
-                "mark the skipped steps with rows of NaN"
+                "times were given, but this model takes one step a row; mark skipped steps with "
+                "rows of NaN, or use continuous=True or a transition that requires an argument dt"
             )
         return timing.with_times(data, times) if self.is_continuous else data
 
@@ -94,7 +96,7 @@ class Reader(NamedTuple):
             if not self.is_continuous or data.times is None:
                 return Record(y, data.offsets, inputs)
             stamps = timing.as_stamps(data.times)
-            lengths, usual = timing.lengths_of_steps(stamps, data.offsets)
+            lengths, usual = timing.lengths_of_steps(stamps, data.offsets, self.time_unit)
         unit = self.unit_of(stamps, usual)
         if (
             self.time_unit is None
@@ -107,7 +109,7 @@ class Reader(NamedTuple):
             )
         return Record(y, data.offsets, inputs, lengths / unit, usual / unit)
 
-    def controls_in(self, given: Any) -> Floats | None:
+    def controls_in(self, given: Any, step: int) -> Floats | None:
         """One step's, from a value, a row or a mapping."""
         if not self.controls:
             if given is not None:
@@ -115,7 +117,10 @@ class Reader(NamedTuple):
             return None
         named = given if isinstance(given, dict) else {} if given is None else {None: given}
         inputs = {name: as_row(own) for name, own in named.items()}
-        return np.asarray(self.controls.read(Sequences._trusted(inputs=inputs))[0])
+        try:
+            return np.asarray(self.controls.read(Sequences._trusted(inputs=inputs))[0])
+        except RowError as error:
+            raise restated(error, step, ()) from None
 
     def unit_of(self, stamps: Any, usual: float) -> float:
         return (self.time_unit or usual) if stamps.dtype.kind in "mM" else 1.0
@@ -164,12 +169,9 @@ class Reader(NamedTuple):
         if future_times is None:
             return data, record._replace(lengths=joined(past.lengths, past.usual)), steps
         given, later = timing.as_stamps(data.times), timing.as_stamps(coming.times)
-        if (given.dtype.kind in "mM" or later.dtype.kind in "mM") and (
-            given.dtype.kind != later.dtype.kind
-        ):
-            raise DataError("future_times must be of the same kind as the data's times")
+        timing.require_alike(given, later)
         stamps = joined(given.astype(np.result_type(given, later)), np.tile(later, len(data)))
         with data.replace(offsets=offsets).naming_rows():
-            lengths = timing.lengths_of_steps(stamps, offsets)[0]
-        unit = self.unit_of(given, self.unit_for(data) or 1.0)
+            lengths = timing.lengths_of_steps(stamps, offsets, unit := self.unit_for(data))[0]
+        unit = self.unit_of(given, unit or 1.0)
         return data, record._replace(lengths=lengths / unit), steps

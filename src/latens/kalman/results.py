@@ -11,7 +11,7 @@ from latens import moments, plotting
 from latens.arrays import Floats
 from latens.checks import check_size
 from latens.errors import ImpossibleEvidenceError, ModelError
-from latens.kalman.jobs import NO_MATRICES, NOTHING
+from latens.kalman.jobs import NOTHING
 from latens.kalman.kernels.forward import Output, fill_in
 from latens.kalman.kernels.system import CANCELLED
 from latens.kalman.matrices import finite_part, symmetric
@@ -35,7 +35,8 @@ class Spreads:
     """The covariances of all rows, of which the kernels wrote each different one once."""
 
     def __init__(self, out: Output) -> None:
-        self._table, self._sources, self._all = out.covariances, out.sources, NO_MATRICES
+        self._table, self._sources = out.covariances, out.sources
+        self._all: Floats | None = None
         self._flat_rows, self._finite, self._flats = NOTHING.path, self._table[:0], self._table[:0]
         if len(out.has_flats) and out.has_flats.any():
             self._flat_rows = np.flatnonzero(out.has_flats[out.sources])
@@ -44,7 +45,7 @@ class Spreads:
             self._table[origins] = with_infinities(self._finite, self._flats)
 
     def __call__(self) -> Floats:
-        if self._all is NO_MATRICES:
+        if self._all is None:
             table, n_rows, n = self._table, len(self._sources), self._table.shape[1]
             check_size("the covariances of all steps", n_rows * n * n)
             out = table if len(table) == n_rows else np.empty((n_rows, n, n))

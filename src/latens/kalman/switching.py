@@ -216,7 +216,7 @@ class Interacting(Engine):
             is_empty = np.diff(record.offsets) == 0
             beliefs[is_empty], chances[is_empty] = self.opening
         out = stepper.summaries(beliefs, chances)._replace(scores=record.sums(scores))
-        return States(out, np.exp(chances[:, :-1])), scores
+        return States(out, np.exp(chances[:, :-1]), beliefs), scores
 
     def step_scores(self, record: Record) -> Floats:
         return self._run(record, 1)[1]
@@ -229,21 +229,18 @@ class Interacting(Engine):
 
     def seen(self, states: States, spreads: Spreads, ages: Ints, with_noise: bool) -> Seen:
         assert states.probs is not None
-        parts = list(zip(self._engines, self._places, states.probs.T, strict=True))
-        signals = [own.signal(states.out.means @ place.T, ages) for own, place, _ in parts]
+        assert states.beliefs is not None
+        stepper, alone = self.stepper(), np.zeros((len(ages), 2))
+        signals, covariances = [], []
+        for k, (engine, place) in enumerate(zip(self._engines, self._places, strict=True)):
+            own = stepper.summaries(states.beliefs[:, k : k + 1].copy(), alone)
+            signals.append(engine.signal(own.means @ place.T, ages))
+            spread = Spreads(own).seen_through(engine.at("observation", ages) @ place)
+            covariances.append(spread + with_noise * engine.at("observation_noise", ages))
         means = np.einsum("tk,ktp->tp", states.probs, signals)
-
-        def covariances() -> Floats:
-            total = np.zeros((*means.shape, means.shape[1]))
-            for (own, place, probs), gap in zip(parts, signals - means, strict=True):
-                spread = spreads.seen_through(own.at("observation", ages) @ place)
-                spread += gap[:, None] * gap[..., None] + with_noise * own.at(
-                    "observation_noise", ages
-                )
-                total[probs > 0] += probs[probs > 0, None, None] * spread[probs > 0]
-            return total
-
-        return means, covariances
+        gaps, weights = signals - means, states.probs.T[..., None, None]
+        terms = np.where(weights > 0, covariances + gaps[..., None] * gaps[..., None, :], 0.0)
+        return means, (weights * terms).sum(0)
 
     def simulate(self, record: Record, random: np.random.Generator) -> tuple[Floats, Floats, Ints]:
         model, ages, stacks = self.model, record.ages, self._stacks(record)

@@ -20,11 +20,25 @@ _TAYLOR_TERMS = 20
 def seconds_in(unit: Any) -> float | None:
     if unit is None:
         return None
-    if isinstance(unit, timedelta | np.timedelta64):
-        unit = float(np.timedelta64(unit) / _SECOND)
+    if isinstance(unit, timedelta):
+        unit = unit / timedelta(seconds=1)
+    elif isinstance(unit, np.timedelta64):
+        unit = float(_fixed(np.asarray(unit)) / _SECOND)
     if checks.non_negative("time_unit", unit) == 0:
         raise ModelError("time_unit must be a timedelta or a number of seconds, and not zero")
     return float(unit)
+
+
+def _fixed(stamps: Array) -> Array:
+    """In seconds or a finer unit; NumPy cannot divide by its months and years."""
+    is_coarse = np.datetime_data(stamps.dtype)[0] in ("Y", "M", "W", "D", "h", "m")
+    return stamps.astype(f"{stamps.dtype.kind}8[s]") if is_coarse else stamps
+
+
+def whole_months(seconds: float) -> int:
+    """0, unless this is a step of a calendar of months."""
+    months = seconds / MONTH
+    return round(months) if abs(months - round(months)) < 1e-9 else 0
 
 
 def as_stamps(times: Any) -> Array:
@@ -32,7 +46,11 @@ def as_stamps(times: Any) -> Array:
     stamps = np.asarray(times)
     if stamps.dtype == object and stamps.size:
         first = stamps.flat[0]
-        if getattr(first, "tzinfo", None) is not None:
+        if hasattr(first, "start_time"):
+            stamps = as_stamps([own.start_time for own in stamps])
+        elif hasattr(first, "asm8"):
+            stamps = np.array([own.asm8 for own in stamps])
+        elif getattr(first, "tzinfo", None) is not None:
             stamps = np.array([round(1e6 * own.timestamp()) for own in stamps], "datetime64[us]")
         elif isinstance(first, timedelta) or hasattr(first, "year"):
             stamps = stamps.astype("m8[us]" if isinstance(first, timedelta) else "M8[us]")
@@ -40,33 +58,36 @@ def as_stamps(times: Any) -> Array:
             stamps = stamps.astype(float)
     if stamps.dtype.kind not in "fiumM" or stamps.ndim != 1:
         raise DataError("times must be one column of numbers, dates or durations; parse any text")
-    return stamps
+    return _fixed(stamps) if stamps.dtype.kind in "mM" else stamps
 
 
-def one_time(time: Any, unit: float | None) -> tuple[float, float]:
-    """A number or a date as a number, and how much of that is the model's unit of time."""
-    stamp = as_stamps([time])[0]
-    if not np.isfinite(stamp):
-        raise RowError("its time is missing", 0)
-    if stamp.dtype.kind not in "mM":
-        return float(stamp), 1.0
-    if unit is None:
+def time_between(earlier: Array, later: Array, unit: float | None) -> float:
+    """In the model's unit, from one stamp to the next."""
+    is_dated = later.dtype.kind in "mM"
+    if is_dated and unit is None:
         raise DataError("to follow dates, the model needs a time_unit, such as timedelta(days=1)")
-    return float(
-        (stamp - np.datetime64(0, "s") if stamp.dtype.kind == "M" else stamp) / _SECOND
-    ), unit
+    require_alike(earlier, later)
+    lengths = lengths_of_steps(np.append(earlier, later), np.array([0, 2]), unit)[0]
+    return float(lengths[1] / (unit if unit and is_dated else 1))
+
+
+def require_alike(earlier: Array, later: Array) -> None:
+    kinds = {own.dtype.kind for own in (earlier, later)}
+    if len(kinds) > 1 and kinds & {"m", "M"}:
+        raise DataError("the times must be all numbers, all dates or all durations")
 
 
 def with_times(data: Sequences, times: Any) -> Sequences:
     """The data with these times, or else its own, or else those of its frame's index."""
     if times is None:
-        index = data.origin.index
-        if (
-            data.times is not None
-            or getattr(getattr(index, "dtype", None), "kind", "O") not in "mM"
-        ):
+        times = data.origin.index
+        has_dates = getattr(getattr(times, "dtype", None), "kind", "O") in "mM"
+        if data.times is not None or not (has_dates or hasattr(times, "start_time")):
             return data
-        times = index
+    # Periods count from their starts.
+    times = getattr(times, "start_time", times)
+    if isinstance(times, np.ndarray) and times.shape == (len(data), data.n_steps // len(data)):
+        times = times.ravel()
     if isinstance(times, list | tuple) and times and np.ndim(times[0]) == 1:
         times = np.concatenate([as_stamps(own) for own in times])
     stamps = as_stamps(as_sequences(times).values)
@@ -75,26 +96,29 @@ def with_times(data: Sequences, times: Any) -> Sequences:
     return data.replace(times=stamps if data.origin.rows is None else stamps[data.origin.rows])
 
 
-def _differences(stamps: Array) -> Floats:
-    """In seconds, for dates. On a calendar of whole months, every month is as long."""
+def _differences(stamps: Array, unit: float | None) -> Floats:
+    """In seconds, for dates. Where time is counted in months, all are equally long."""
     if stamps.dtype.kind in "iu":
         return np.diff(stamps.astype(np.int64)).astype(float)
     if stamps.dtype.kind == "f":
         return np.diff(stamps.astype(float))
-    if stamps.dtype.kind == "M" and len(stamps) > 2:
-        stamps = stamps.astype(np.result_type(stamps.dtype, "M8[s]"))
-        if abs(stamps[np.argmax(stamps != stamps[0])] - stamps[0]) >= np.timedelta64(28, "D"):
-            months = stamps.astype("M8[M]")
-            if any((own == own[0]).all() for own in (stamps - months, months + 1 - stamps)):
-                return np.asarray(np.diff(months).astype(float) * MONTH)
-    return np.asarray(np.diff(stamps) / _SECOND)
+    seconds = np.asarray(np.diff(stamps) / _SECOND)
+    may_be_months = whole_months(unit) if unit else abs(seconds).max(initial=0) > 0.9 * MONTH
+    if stamps.dtype.kind == "m" or not may_be_months:
+        return seconds
+    months = stamps.astype("M8[M]")
+    is_whole = ~np.diff([stamps - months, months + 1 - stamps]).astype(bool).all(0)
+    is_whole &= bool(unit) or is_whole.all()
+    return np.where(is_whole, np.diff(months).astype(float) * MONTH, seconds)
 
 
-def lengths_of_steps(stamps: Array, offsets: Ints) -> tuple[Floats, float]:
+def lengths_of_steps(
+    stamps: Array, offsets: Ints, unit: float | None = None
+) -> tuple[Floats, float]:
     """The time that leads into each row, and the usual one, which first rows are given."""
     for row in np.flatnonzero(~np.isfinite(stamps))[:1]:
         raise RowError("its time is missing", int(row))
-    lengths = np.append(np.nan, _differences(stamps))[: len(stamps)]
+    lengths = np.append(np.nan, _differences(stamps, unit))[: len(stamps)]
     lengths[offsets[:-1][offsets[:-1] < len(stamps)]] = np.nan
     for row in np.flatnonzero(lengths < 0)[:1]:
         raise RowError("time goes back; put the steps in order", int(row))

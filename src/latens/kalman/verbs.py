@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ class States(NamedTuple):
     out: Output
     probs: Floats | None = None
     """Those of the modes, if there are several."""
+    beliefs: Floats | None = None
+    """Each mode's, (T, K, N + 3, N)."""
 
 
 Seen = tuple[Floats, Floats | Callable[[], Floats]]
@@ -177,13 +179,15 @@ class GaussianModel(checks.Frozen, Savable):
     def _posterior(self, data: Sequences, record: Record, states: States) -> Posterior:
         self._check(data, record, states.out.scores)
         spreads, total = Spreads(states.out), float(states.out.scores.sum())
-
-        def signal() -> moments.Moments:
-            seen = self._engine.seen(states, spreads, record.ages, with_noise=False)
-            return moments.Moments(*seen, data.columns or self.column_names, data)
-
+        signal = partial(self._signal, data, record, states, spreads)
         posterior = Posterior(
             self._engine.tidy(states.out.means), spreads, self.states, data, total
         )
         posterior.probs, posterior.modes, posterior._signal = states.probs, self._mode_names, signal
         return posterior
+
+    def _signal(
+        self, data: Sequences, record: Record, states: States, spreads: Spreads
+    ) -> moments.Moments:
+        seen = self._engine.seen(states, spreads, record.ages, with_noise=False)
+        return moments.Moments(*seen, data.columns or self.column_names, data)

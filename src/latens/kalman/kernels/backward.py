@@ -147,7 +147,7 @@ def _carried(work: Work, sources: Floats, matrix: Floats, out: Floats, n: int) -
     for i in range(n):
         for j in range(n):
             out[i, j] = roots.entry(work.pile, i, j)
-        out[out.shape[1], i] = item(work.marks, roots.IS_FLAT, i)
+        out[out.shape[1], i] = item(work.marks, roots.GRADE, i)
 
 
 @kernel
@@ -168,6 +168,7 @@ def _root_lag(work: Work, before: Floats, out: Floats, n: int) -> None:
     squares = work.squares
     _carried(work, squares[ADJOINT], squares[COUPLING], squares[HALF], n)
     _carried(work, squares[HALF], before, squares[COUPLED], n)
+    roots.drop(squares[COUPLED], roots.FAINT)
     product(squares[RESULT], squares[COUPLED], squares[SPARE], n, False)
     unpad(squares[SPARE], out)
 

@@ -108,7 +108,9 @@ def _plain_step(
 ) -> bool:
     before, after = nodes.spreads[parent], nodes.spreads[node]
     if nodes.links[parent, IS_ROOT]:
-        if roots.has_flat(before) or gaps_of(y, t)[1] == 0:
+        if roots.has_grade(before, roots.FLAT) or roots.has_grade(before, roots.FAINT):
+            return False
+        if gaps_of(y, t)[1] == 0:
             return False
         product(before, before, work.squares[BEFORE], n, False)
         before = work.squares[BEFORE]

@@ -162,7 +162,9 @@ def smooth_modes(
     for t in range(len(beliefs) - 2, -1, -1):
         is_unsettled, are_apart = False, stay_apart(beliefs[t], chances[t])
         for k in range(count):
-            is_unsettled |= roots.has_flat(beliefs[t + 1, k])
+            is_unsettled |= roots.has_grade(beliefs[t + 1, k], roots.FLAT)
+            roots.drop(beliefs[t + 1, k], roots.FAINT)
+            roots.drop(beliefs[t, k], roots.FAINT)
             copy_rows(beliefs[t, k], message.predicted[k], beliefs.shape[2])
         # A state that no row settles has no smoothed density to divide.
         if is_unsettled:

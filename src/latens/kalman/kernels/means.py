@@ -72,8 +72,8 @@ def observe(
             sums = multiply_add(load(sensors, i, j), load(vectors, MEAN, j), sums)
         errors[i] = error = value - total(sums)
         if precisions[i] != DETERMINED:
-            add_multiple(vectors, MEAN, error, gains, i, 0, size)
             squares += error * precisions[i] * error
         elif abs(error) > _AGREEMENT * _size_of_terms(work, sensors, i):
             squares = math.inf
+        add_multiple(vectors, MEAN, error, gains, i, 0, size)
     return squares

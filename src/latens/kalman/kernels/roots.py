@@ -5,6 +5,9 @@ mix the sources until one alone bears on some variable. That source leaves the p
 if the variable was observed, or else becomes a row of the new root. Pivoting on the largest keeps
 small sources from being lost in large ones. Beside each number is the size of the terms that made
 it, which tells a true zero from a small value whatever the units.
+
+A sensor without noise gets a faint source. Redundant ones then go on correcting the mean, whose
+rounding errors could otherwise grow without bound.
 """
 
 import math
@@ -16,17 +19,29 @@ from latens.kalman.kernels.algebra import copy_rows, product, unpad
 from latens.kalman.kernels.system import (
     CANCELLED,
     HALF,
+    LEAST,
     NOISE_ROOT,
     SPARE,
     TRANSPOSED,
     Work,
     load_noise_root,
 )
-from latens.simd import group_of, item, larger, load, magnitude, multiply_add, store, total
+from latens.simd import (
+    group_of,
+    item,
+    keep_loops_rolled,
+    larger,
+    load,
+    magnitude,
+    multiply_add,
+    store,
+    total,
+)
 
-LEAD, IS_FLAT = 0, 1
+LEAD, GRADE = 0, 1
+FAINT, FINITE, FLAT = -1.0, 0.0, 1.0
 DETERMINED = -1.0
-"""In place of a precision: the value follows from what is known, and can only be checked."""
+"""In place of a precision: the value follows from what is known, and is not scored."""
 
 _SMALLEST = math.sqrt(SMALLEST_VARIANCE)
 _SETTLED = 1e-13
@@ -46,7 +61,7 @@ def entry(pile: Floats, row: int, column: int) -> float:
 def blank(pile: Floats, marks: Floats, row: int) -> None:
     for j in range(0, pile.shape[1], GROUP):
         store(pile, row, j, group_of(0.0))
-    marks[IS_FLAT, row] = 0.0
+    marks[GRADE, row] = 0.0
 
 
 @kernel
@@ -57,7 +72,7 @@ def add_rows(
     size, sizes = root.shape[1], pile.shape[1] // 2
     for i in range(n):
         blank(pile, marks, n_rows + i)
-        marks[IS_FLAT, n_rows + i] = item(root, size, i)
+        marks[GRADE, n_rows + i] = item(root, size, i)
         for j in range(0, size, GROUP):
             sums = terms = group_of(0.0)
             for k in range(n):
@@ -96,11 +111,11 @@ def predict(work: Work, root: Floats, n: int) -> int:
 @kernel
 def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) -> float:
     """Leave only the last row bearing on the variable in `marks[LEAD]`, and give its weight."""
-    pivot, top, is_flat = -1, 0.0, 0.0
+    pivot, top, grade = -1, 0.0, FAINT
     for i in range(n_rows):
-        lead, own = abs(item(marks, LEAD, i)), item(marks, IS_FLAT, i)
-        if lead != 0.0 and (own > is_flat or (own == is_flat and not lead <= top)):
-            pivot, top, is_flat = i, lead, own
+        lead, own = abs(item(marks, LEAD, i)), item(marks, GRADE, i)
+        if lead != 0.0 and (own > grade or (own == grade and not lead <= top)):
+            pivot, top, grade = i, lead, own
     if pivot < 0:
         return 0.0
     end, sizes = n_rows - 1, pile.shape[1] // 2
@@ -110,11 +125,11 @@ def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) ->
             store(pile, pivot, j, load(pile, end, j))
             store(pile, end, j, leaving)
     top = item(marks, LEAD, pivot)
-    marks[LEAD, pivot], marks[IS_FLAT, pivot] = marks[LEAD, end], marks[IS_FLAT, end]
-    marks[IS_FLAT, end], square, inverse = is_flat, 1.0, 1.0 / top
+    marks[LEAD, pivot], marks[GRADE, pivot] = marks[LEAD, end], marks[GRADE, end]
+    marks[GRADE, end], square, inverse = grade, 1.0, 1.0 / top
     for i in range(end):
         marks[LEAD, i] = share = item(marks, LEAD, i) * inverse
-        square += share * share if item(marks, IS_FLAT, i) == is_flat else 0.0
+        square += share * share if item(marks, GRADE, i) == grade else 0.0
     norm = math.sqrt(square)
     outward, reflecting = math.copysign(1.0 / norm, top), 1.0 / (square + norm)
     for j in range(first, last, GROUP):
@@ -122,7 +137,7 @@ def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) ->
         terms = load(pile, end, sizes + j)
         for i in range(end):
             share = item(marks, LEAD, i)
-            if share != 0.0 and item(marks, IS_FLAT, i) == is_flat:
+            if share != 0.0 and item(marks, GRADE, i) == grade:
                 sums = multiply_add(share, load(pile, i, j), sums)
                 terms = larger(terms, abs(share) * load(pile, i, sizes + j))
         store(pile, end, j, sums * outward)
@@ -131,11 +146,22 @@ def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) ->
         for i in range(end):
             share = item(marks, LEAD, i)
             if share != 0.0:
-                # A flat source takes up a finite one whole, and is none the flatter.
-                taken = reflected if item(marks, IS_FLAT, i) == is_flat else absorbed
+                # A source takes up one of a lower grade whole, and is none the larger.
+                taken = reflected if item(marks, GRADE, i) == grade else absorbed
                 store(pile, i, j, multiply_add(-share, taken, load(pile, i, j)))
                 store(pile, i, sizes + j, larger(load(pile, i, sizes + j), abs(share) * terms))
     return abs(top) * norm
+
+
+@inlined
+def _note_scales(pile: Floats, marks: Floats, n_rows: int, vectors: Floats) -> None:
+    """How much the sources move each variable, which gives faint ones their units."""
+    for j in range(0, vectors.shape[1], GROUP):
+        most = group_of(0.0)
+        for row in range(n_rows):
+            if item(marks, GRADE, row) == FINITE:
+                most = larger(most, load(pile, row, pile.shape[1] // 2 + j))
+        store(vectors, LEAST, j, most)
 
 
 @kernel
@@ -145,6 +171,7 @@ def absorb(
     """Condition on one value after another. A value that a flat source explains has precision 0."""
     pile, marks, sensors = work.pile, work.marks, work.sensors[slot]
     size, width = work.vectors.shape[1], gains.shape[1]
+    _note_scales(pile, marks, n_rows, work.vectors)
     for i in range(y.shape[1]):
         precisions[i] = 0.0
         for j in range(0, width, GROUP):
@@ -160,11 +187,17 @@ def absorb(
             marks[LEAD, row] = _unless_cancelled(total(sums), total(terms))
         blank(pile, marks, n_rows)
         marks[LEAD, n_rows] = math.sqrt(item(work.noises, slot, i))
+        if item(marks, LEAD, n_rows) == 0.0:
+            terms = group_of(0.0)
+            for j in range(0, size, GROUP):
+                terms = multiply_add(
+                    magnitude(load(sensors, i, j)), load(work.vectors, LEAST, j), terms
+                )
+            marks[LEAD, n_rows], marks[GRADE, n_rows] = total(terms) or 1.0, FAINT
         deviation = _isolate(pile, marks, n_rows + 1, 0, width)
-        if deviation == 0.0:
+        if item(marks, GRADE, n_rows) == FAINT:
             precisions[i] = DETERMINED
-            continue
-        if not item(marks, IS_FLAT, n_rows):
+        elif item(marks, GRADE, n_rows) == FINITE:
             precisions[i] = 1.0 / (deviation * deviation)
         for j in range(0, width, GROUP):
             store(gains, i, j, load(pile, n_rows, j) / deviation)
@@ -193,29 +226,42 @@ def triangulate(
             n_rows -= 1
         for j in range(size):
             root[c, j] = entry(pile, n_rows, first + j) if c < j < n else 0.0
-        root[c, c], root[size, c] = weight, item(marks, IS_FLAT, n_rows)
+        root[c, c], root[size, c] = weight, item(marks, GRADE, n_rows)
         for j in range(size if len(beside) else 0):
             beside[c, j] = entry(pile, n_rows, first + size + j)
     return n_rows
 
 
 @inlined
-def has_flat(root: Floats) -> bool:
-    size, flags = root.shape[1], group_of(0.0)
-    for j in range(0, size, GROUP):
-        flags = flags + load(root, size, j)
-    return total(flags) > 0.0
+def has_grade(root: Floats, grade: float) -> bool:
+    keep_loops_rolled()
+    found = False
+    for j in range(root.shape[1]):
+        found |= item(root, root.shape[1], j) == grade
+    return found
+
+
+@inlined
+def drop(root: Floats, grade: float) -> None:
+    """Take out the sources of one grade."""
+    size = root.shape[1]
+    for i in range(size):
+        if item(root, size, i) == grade:
+            root[size, i] = FINITE
+            for j in range(0, size, GROUP):
+                store(root, i, j, group_of(0.0))
 
 
 @kernel
 def write_covariance(root: Floats, squares: Floats, finite: Floats, flat: Floats) -> bool:
     """The finite sources' covariance. If some are flat, True, and `flat` gets their rows."""
-    n, size, is_flat = len(finite), root.shape[1], has_flat(root)
-    copy_rows(root, squares[HALF], n)
+    n, size, is_flat = len(finite), root.shape[1], has_grade(root, FLAT)
     for i in range(n if is_flat else 0):
         for j in range(n):
-            flat[i, j] = item(root, i, j) * item(root, size, i)
-            squares[HALF, i, j] -= flat[i, j]
+            flat[i, j] = item(root, i, j) if item(root, size, i) == FLAT else 0.0
+    copy_rows(root, squares[HALF], size + 1)
+    drop(squares[HALF], FLAT)
+    drop(squares[HALF], FAINT)
     product(squares[HALF], squares[HALF], squares[SPARE], n, False)
     unpad(squares[SPARE], finite)
     return is_flat

@@ -8,8 +8,11 @@ import math
 
 from latens.arrays import Floats
 from latens.jit import inlined, kernel
+from latens.kalman.kernels.roots import FAINT
 
 _DISTANCE = math.sqrt(3.0)
+_NEAR = 1e-5
+"""Along a faint source, only the slope is wanted."""
 _WIDEST_TURN = 0.75 * math.pi
 _ROUNDING = 2e-15
 
@@ -24,7 +27,8 @@ def place(belief: Floats, are_angles: Floats, points: Floats, distances: Floats)
     """`points` is (2 n + 1, n). They keep within half a turn, past which a slope changes sign."""
     n, mean = len(distances), belief[belief.shape[1] + 1]
     for i in range(n):
-        distances[i], points[0, i] = _DISTANCE, mean[i]
+        distances[i] = _NEAR if belief[belief.shape[1], i] == FAINT else _DISTANCE
+        points[0, i] = mean[i]
         for j in range(n):
             if are_angles[j] and abs(belief[i, j]) * distances[i] > _WIDEST_TURN:
                 distances[i] = _WIDEST_TURN / abs(belief[i, j])
@@ -59,6 +63,7 @@ def linearise(
                 return False
             ahead, behind = _near(ahead, are_angles[d]), _near(behind, are_angles[d])
             is_straight = abs(ahead + behind) <= _ROUNDING * (abs(images[0, d]) + abs(ahead))
+            is_straight |= belief[belief.shape[1], i] == FAINT
             spare[d] = 0.0 if is_straight else (ahead + behind) / distances[i] ** 2
             centre[d] += 0.5 * spare[d]
             slope = (ahead - behind) / (2 * distances[i])

@@ -68,7 +68,7 @@ def merge(work: Work, beliefs: Floats, log_weights: Floats, out: Floats, n: int)
             continue
         for i in range(n):
             first, n_rows = n_rows, roots.add_noise(pile, marks, n_rows, beliefs[k], i, scale)
-            marks[roots.IS_FLAT, first] = beliefs[k, size, i]
+            marks[roots.GRADE, first] = beliefs[k, size, i]
             vectors[SHARED, i] = beliefs[k, size + 1, i] - out[size + 1, i]
         n_rows = roots.add_noise(pile, marks, n_rows, vectors, SHARED, scale)
     roots.triangulate(pile, marks, n_rows, 0, out, out[:0], n)
@@ -79,7 +79,7 @@ def stay_apart(beliefs: Floats, chances: Floats) -> bool:
     """Mixing flat directions that differ would keep them from ever being settled."""
     is_flat = False
     for k in range(len(beliefs)):
-        is_flat |= roots.has_flat(beliefs[k])
+        is_flat |= roots.has_grade(beliefs[k], roots.FLAT)
     return bool(is_flat and chances[len(beliefs)] != 0.0)
 
 
