@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from latens.report import scenes
-from latens.robot import GridMap, GridRobot
+from latens.robot import GridMap, GridRobot, MonteCarloLocalizer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OFFICE, LANDMARKS = str(EXAMPLES / "office.txt"), str(EXAMPLES / "landmarks.csv")
@@ -39,6 +39,7 @@ def test_the_example_gives_the_librarys_answer(latens):
     ("text", "options"),
     [
         ("Move;Walls\r\n;NS\r\nE;sn\r\nN;\r\nW;-\r\n", []),
+        ("time,move,walls\n23:59:58,,NS\n23:59:59,E,NS\n00:00:00,N,\n00:00:01,W,-\n", []),
         ("action,reading\n-,1010\nright,1010\nup,\nleft,0\n", []),
         (
             "t,left,down,right,up,command\n3,no,no,no,no,L\n2,NA,NA,NA,NA,U\n"
@@ -69,6 +70,8 @@ def test_spellings_of_a_log(latens, text, options):
         (LOG.replace("\nwest", "\n"), [], "row 5: the move is missing"),
         (LOG.replace("east,1", "east,2"), [], "row 3, column 'north': 2.0 is not"),
         ("move,walls\n,NS\nE,NESW\n", ["--noise=0"], "row 3: no cell .* --noise or --slip"),
+        ("run,move,walls\na,,NS\na,E,NS\nb,,NS\n", [], "'run' tells 2 runs apart"),
+        ("step,move,walls\n0,,NS\n1,E,NS\n0,,NS\n1,E,NS\n", [], "row 4, .* goes back"),
         (LOG, ["--start=0,0"], "not a free cell"),
         (LOG, ["--start=here"], "--start must be"),
         (LOG, ["--particles=9"], "--particles has no use"),
@@ -120,6 +123,21 @@ def test_landmarks(latens):
     assert "<script>alert" not in page
     assert "<b>" not in page
     assert len(page_data("b")["frames"][-1]["cloud"]) == 200
+
+
+def test_doubts_about_a_log_with_dates_are_on_the_terminal_and_the_page(latens):
+    localizer = MonteCarloLocalizer(pl.read_csv(LANDMARKS))
+    odometry, readings, _ = localizer.sample(30, rng=0, rate=2)
+    odometry[7, 1], readings[:, 3] = -999, -readings[:, 3]
+    for name, rows in [("time,v,omega", odometry), ("time,subject,range,bearing", readings)]:
+        lines = [f"2024-01-01T00:00:{t:04.1f}Z,{','.join(map(str, rest))}" for t, *rest in rows]
+        Path(f"{name[5]}.csv").write_text("\n".join([name, *lines]))
+    printed = latens("localize", LANDMARKS, "v.csv", "s.csv", "--particles=100", "--out=a")
+    for text in (printed, Path("a/belief.html").read_text(encoding="utf-8")):
+        assert "v.csv: row 9: v is -999" in text
+        assert "bearings must be anticlockwise" in text
+        assert "give or take" not in text
+    assert pl.read_csv("a/track.csv")["time"][1] == "2024-01-01T00:00:00.5Z"
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_a_partly_missing_row_is_not_taken_for_a_whole_one(log_observation):
 
 
 def test_a_model_cannot_change_particles_while_scoring_them():
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(lt.ModelError, match="step 0: the model's log_observation writes to"):
         changed(log_observation=lambda self, y, x, t: np.subtract(x, y, out=x)).filter([1.0])
 
 

@@ -37,6 +37,7 @@ def test_text_as_it_is_typed(text, tmp_path):
     [
         ("", "no rows"),
         ("###", "no free cell"),
+        ("#oo#", "those are . and G, S or a space, and # @ O"),
         ("\n####\n#.#", "line 3 has 3 cells, but line 2 has 4"),
         ("####\n#.1#", "line 2, cell 3 is '1'"),
         ("####\n#. #", "line 2, cell 3 is ' '"),

@@ -208,12 +208,60 @@ def test_a_saved_localizer_opens():
     np.testing.assert_allclose(track.means[-1], 0, atol=0.02)
 
 
-@pytest.mark.parametrize(("commands", "seen"), [([1, 1, -1], 1), ([1000, 1, 1], [1000, 1, 1, 1])])
-def test_wrong_signs_and_units_are_pointed_out(commands, seen):
+def test_wrong_signs_are_pointed_out():
     odometry, readings, _ = drive()
     with pytest.warns(UserWarning, match="only with .*_gain") as caught:
-        MonteCarloLocalizer(LANDMARKS).filter(odometry * commands, readings * seen, [])
+        MonteCarloLocalizer(LANDMARKS).filter(odometry * [1, 1, -1], readings, [])
     assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "rows", "value"),
+    [(0, 1, [40], -999), (0, 1, [40, 41], 50), (0, 2, range(40, 99), 1e30), (1, 3, range(40), -99)],
+)
+def test_wild_values_are_gaps(table, column, rows, value):
+    log = drive(8)
+    log[table][rows, column] = np.nan
+    expected = followed(*log)
+    log[table][rows, column] = value
+    with pytest.warns(UserWarning, match=f"row {rows[0]}: .* taken as a gap") as caught:
+        np.testing.assert_array_equal(followed(*log).means, expected.means)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_dash_after_creeping_is_believed_but_a_tracker_refuses_a_code():
+    localizer = MonteCarloLocalizer(LANDMARKS, start=(0, 0, 0))
+    odometry = [*([t, 1e-5, 0] for t in range(200)), [200, 2, 0], [201, 0, 0]]
+    assert np.hypot(*localizer.filter(odometry, [], [201]).means[0, :2]) > 1.5
+    tracker = lt.Tracker(localizer)
+    tracker.step(None)
+    with pytest.raises(lt.DataError, match="step 1: v is -999"):
+        tracker.step(None, (0.1, -999, 0))
+
+
+@pytest.mark.parametrize(
+    ("factor", "start", "lag", "message"),
+    [
+        (1, 0, 100, "do not overlap"),
+        (1, 0, -100, "do not overlap"),
+        (1e3, 0, 0, "milliseconds"),
+        (1e3, 1.7e9, 0, "milliseconds"),
+        (1e9, 0, 0, "nanoseconds"),
+        (1e9, 1.7e9, 0, "nanoseconds"),
+    ],
+)
+def test_wrong_clocks_are_refused(factor, start, lag, message):
+    odometry, readings, _ = drive(20)
+    odometry[:, 0] = (odometry[:, 0] + start) * factor
+    readings[:, 0] = (readings[:, 0] + start + lag) * factor
+    with pytest.raises(lt.DataError, match=message):
+        MonteCarloLocalizer(LANDMARKS).filter(odometry, readings)
+
+
+def test_odometry_that_stops_early_is_pointed_out():
+    odometry, readings, _ = drive(20)
+    with pytest.warns(UserWarning, match="last command was taken to hold"):
+        MonteCarloLocalizer(LANDMARKS, 20).log_likelihood(odometry[:20], readings)
 
 
 def test_results_can_pass_between_processes():

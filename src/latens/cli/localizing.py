@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,19 @@ import numpy as np
 import polars as pl
 
 from latens import storage
-from latens.arrays import Floats
+from latens.arrays import Floats, Ints
 from latens.cli import inputs, terminal
-from latens.errors import DataError
+from latens.errors import DataError, RowError
 from latens.report import animation
 from latens.report.scenes import Scene
 from latens.tables.cells import Column, interpret
 from latens.tables.reading import Dialect, read_table
+from latens.tables.timing import Clock, is_time_of_day
 from latens.tables.writing import to_csv
 
 TIME = ("time", "t", "timestamp", "stamp", "seconds", "step")
+_DAY = 86_400.0
+_RUN = re.compile(r"(run|trial|episode|session|sequence|robot)(id|no|number|name)?")
 _RESULTS = ("track.csv", "belief.html", "belief.gif")
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
 _OUR_UNITS = ("s", "sec", "seconds", "m", "m/s", "rad", "radians", "rad/s")
@@ -48,18 +51,19 @@ class Request:
         self,
         track: Mapping[str, Any],
         scene: Scene,
+        doubts: Sequence[str],
         findings: Sequence[str],
         simulated: Mapping[str, pl.DataFrame],
     ) -> None:
         table = pl.DataFrame(track).with_columns(pl.selectors.float().round(6).fill_nan(None))
         title = f"{self.log.name if self.log else 'A simulated run'} on {self.map.name}"
-        page = animation.render_page(terminal.printable(title), findings, scene)
+        page = animation.render_page(terminal.printable(title), doubts, findings, scene)
         results: tuple[str | bytes, ...] = (to_csv(table), page, animation.render_gif(scene))
         contents = dict(zip(_RESULTS, results, strict=True))
         contents |= {name: to_csv(frame) for name, frame in simulated.items()}
         self.out.mkdir(parents=True, exist_ok=True)
         storage.write_files({self.out / name: content for name, content in contents.items()})
-        terminal.say(*findings, f"Wrote {', '.join(contents)} to {self.out}")
+        terminal.say(*doubts, *findings, f"Wrote {', '.join(contents)} to {self.out}")
 
 
 class LogTable:
@@ -120,6 +124,33 @@ class LogTable:
                 f"{self.path}: the column {column.name!r} must be in metres, seconds and radians"
             )
         return self.numbers(column, may_lack)
+
+    def times(self, column: Column) -> Floats:
+        """Times of day count on past midnight."""
+        values = self.numbers(column)
+        return np.unwrap(values, period=_DAY) if is_time_of_day(column) else values
+
+    def order(self) -> Ints:
+        """The rows of one run, each a step, in order of time."""
+        for name, column in self.columns.items():
+            # A number for each row is a counter.
+            if _RUN.fullmatch(_key(name)) and 1 < column.n_distinct < len(self):
+                raise DataError(
+                    f"{self.path}: the column {name!r} tells {column.n_distinct:,} runs apart, and "
+                    "localize follows one; give each run a file of its own"
+                )
+        if (time := self.find(*TIME)) is None:
+            return np.arange(len(self))
+        numbers, notes = self.times(time), list[str]()
+        clock = replace(Clock.of([time]), numbers=numbers, may_wrap=False)
+        try:
+            rows = clock.order(np.zeros(len(self), np.int64), False, notes)
+        except RowError as error:
+            problem = "it goes back to values that it had before; give each run a file of its own"
+            raise self.fault(error.row, time, problem) from None
+        # Their advice is about options that only other commands have.
+        terminal.warn(*(f"{self.path}: {re.sub(r' (--by|To mark) .*', '', n)}" for n in notes))
+        return rows
 
     @contextlib.contextmanager
     def naming_rows(self) -> Iterator[None]:

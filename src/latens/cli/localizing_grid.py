@@ -70,7 +70,7 @@ def run(request: Request, settings: Settings, smooth: bool) -> None:
             f"distance from it ends at {errors[known][-1] / floor.resolution:.3g}, in cells."
         )
     true_cells = None if truth is None else _cells_of(truth, floor)
-    request.write(track, grid_scene(result, true_cells), findings, simulated)
+    request.write(track, grid_scene(result, true_cells), [], findings, simulated)
 
 
 def _robot(floor: GridMap, settings: Settings, heading: bool) -> GridRobot:
@@ -90,9 +90,8 @@ def _read_log(
     heading = _has_heading(table, moves) if settings.heading is None else settings.heading
     robot = _robot(floor, settings, heading)
     sensors = _sensors(table, robot.vocabulary, settings.columns)
-    order, keys = np.arange(len(table)), {}
+    order, keys = table.order(), {}
     if (time := table.find(*TIME)) is not None:
-        order = np.argsort(table.numbers(time), kind="stable")
         keys = {inputs.spare(time.name, ["step"]): time.text.gather(order)}
     values = stack_columns([_readings(table, column, len(sensors) == 1) for column in sensors])
     table.row_numbers = table.row_numbers[order]
@@ -143,8 +142,8 @@ def _read_truth(table: LogTable, floor: GridMap, n_steps: int) -> Floats:
     names = (["row"], ["column", "col"]) if in_cells else (["x"], ["y"])
     expected = "the true path needs row and column, or x and y"
     pairs = np.column_stack([table.numbers(table.need(expected, *own), True) for own in names])
-    if (time := table.find(*TIME)) is not None:
-        pairs = pairs[np.argsort(table.numbers(time), kind="stable")]
+    order = table.order()
+    pairs, table.row_numbers = pairs[order], table.row_numbers[order]
     points = floor.to_world(pairs) if in_cells else pairs
     known = ~np.isnan(points).any(1)
     if not known.any():

@@ -1,6 +1,9 @@
 """`latens localize` among landmarks."""
 
-from collections.abc import Mapping
+import contextlib
+import re
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,7 @@ from latens.errors import DataError, LatensError
 from latens.report.scenes import MOST_FRAMES, landmark_scene
 from latens.robot import MonteCarloLocalizer
 from latens.robot.monte_carlo import FilteredTrack, Track
+from latens.robot.monte_carlo_checks import LogWarning, MisfitWarning
 from latens.robot.monte_carlo_log import ODOMETRY, READINGS
 from latens.sequences import tidy_column
 from latens.tables.cells import counted
@@ -34,7 +38,10 @@ def run(request: Request, start: str | None, smooth: bool, particles: int | None
     places = _read_landmarks(LogTable(request.map, request.dialect))
     options: dict[str, Any] = {} if particles is None else {"n_particles": particles}
     localizer = MonteCarloLocalizer(places, rng=request.seed, start=_pose(start), **options)
+    odometry: Any
+    readings: Any
     simulated: dict[str, pl.DataFrame] = {}
+    tables: dict[str, LogTable] = {}
     truth: Any = None
     if request.log is None:
         sample = localizer.sample(request.simulate or 0, request.seed)
@@ -44,7 +51,11 @@ def run(request: Request, start: str | None, smooth: bool, particles: int | None
             simulated[file] = pl.DataFrame(dict(zip(names, columns, strict=True)))
         odometry, readings, truth = simulated.values()
     else:
-        odometry, readings = _read_logs(request)
+        tables = _open_logs(request)
+        odometry = _read(tables["odometry"], "odometry", " ".join(ODOMETRY), "v omega")
+        readings = _read(
+            tables["readings"], "a table of readings", " ".join(READINGS), "subject range bearing"
+        )
         by_case = {name.casefold(): name for name in places}
         subjects = [
             s if s in places else by_case.get(s and s.casefold(), s) for s in readings["subject"]
@@ -53,19 +64,58 @@ def run(request: Request, start: str | None, smooth: bool, particles: int | None
         if request.truth is not None:
             truth = _read(LogTable(request.truth, request.dialect), "a true path", "time x y")
 
-    filtered = localizer.filter(odometry, readings, snapshots=MOST_FRAMES)
-    result = localizer.smooth(odometry, readings) if smooth else filtered
-    deviations = np.sqrt(result.variances)
-    track = {"time": result.times, **dict(zip(result.names, result.means.T, strict=True))}
+    with _in_terms_of(tables) as caught:
+        filtered = localizer.filter(odometry, readings, snapshots=MOST_FRAMES)
+        doubts = [_as_sentence(str(own.message), tables) for own in caught]
+        fits = not any(own.category is MisfitWarning for own in caught)
+        result = localizer.smooth(odometry, readings) if smooth else filtered
+    deviations, written = np.sqrt(result.variances), _written_times(tables)
+    track: dict[str, Any] = {"time": result.times}
+    if written:
+        track["time"] = [written.get(time, str(time)) for time in result.times.tolist()]
+    track |= dict(zip(result.names, result.means.T, strict=True))
     track |= {f"sd_{name}": own for name, own in zip(result.names, deviations.T, strict=True)}
-    findings = [_describe_readings(filtered, places, readings["subject"]), _describe(result)]
+    findings = [_describe_readings(filtered, places, readings["subject"])]
+    findings.append(_describe(result, fits))
     true_points = None
     if truth is not None:
         true_points = _interpolated(truth, result.times)
         track["error"] = np.hypot(*(result.means[:, :2] - true_points).T)
         findings.append(_describe_errors(result, truth, request))
-    scene = landmark_scene(localizer.landmarks, result, filtered.snapshots, true_points)
-    request.write(track, scene, findings, simulated)
+    scene = landmark_scene(
+        localizer.landmarks, result, filtered.snapshots, true_points, written, fits
+    )
+    request.write(track, scene, doubts, findings, simulated)
+
+
+@contextlib.contextmanager
+def _in_terms_of(tables: Mapping[str, LogTable]) -> Iterator[list[warnings.WarningMessage]]:
+    """Collect the warnings, and restate errors by file and row."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", LogWarning)
+        try:
+            yield caught
+        except DataError as error:
+            raise DataError(_by_file(str(error), tables)) from None
+
+
+def _by_file(message: str, tables: Mapping[str, LogTable]) -> str:
+    if (found := re.match(r"(\w+), row (\d+)", message)) and (table := tables.get(found[1])):
+        return f"{table.path.name}: row {table.row_numbers[int(found[2])]}{message[found.end() :]}"
+    return message
+
+
+def _as_sentence(message: str, tables: Mapping[str, LogTable]) -> str:
+    return f"Warning: {_by_file(message, tables)}."
+
+
+def _written_times(tables: Mapping[str, LogTable]) -> dict[float, str]:
+    """Dates and times of day as the logs have them, by their seconds."""
+    written: dict[float, str] = {}
+    for table in tables.values():
+        if (column := table.find(*_SPELLINGS["time"])) is not None and column.kind == "time":
+            written.update(zip(table.times(column).tolist(), column.text, strict=True))
+    return written
 
 
 def _pose(start: str | None) -> list[float] | None:
@@ -84,6 +134,8 @@ def _read(table: LogTable, what: str, wanted: str, may_lack: str = "") -> dict[s
         column = table.need(expected, *_SPELLINGS.get(name, [name]))
         if name != "subject":
             found[name] = table.measures(column, name in may_lack.split())
+            if name == "time":
+                found[name] = table.times(column)
             continue
         # One file may write 6 where another has 6.0.
         found[name] = column.text.str.replace(r"^0*(\d+?)([.,]0*)?$", "$1").to_numpy()
@@ -101,7 +153,7 @@ def _read_landmarks(table: LogTable) -> dict[Any, tuple[float, float]]:
     return places
 
 
-def _read_logs(request: Request) -> tuple[Any, Any]:
+def _open_logs(request: Request) -> dict[str, LogTable]:
     if request.log is None or request.readings is None:
         raise LatensError(
             f"{request.map} is a table, so it must list landmarks, and two logs must follow it: "
@@ -109,10 +161,7 @@ def _read_logs(request: Request) -> tuple[Any, Any]:
         )
     tables = [LogTable(path, request.dialect) for path in (request.log, request.readings)]
     tables.sort(key=lambda table: table.find(*_SPELLINGS["subject"]) is not None)
-    odometry = _read(tables[0], "odometry", " ".join(ODOMETRY), "v omega")
-    return odometry, _read(
-        tables[1], "a table of readings", " ".join(READINGS), "subject range bearing"
-    )
+    return dict(zip(("odometry", "readings"), tables, strict=True))
 
 
 def _interpolated(path: Any, times: Floats) -> Floats:
@@ -133,12 +182,15 @@ def _describe_readings(track: FilteredTrack, places: Mapping[Any, Any], subjects
     return f"{text}."
 
 
-def _describe(result: Track) -> str:
+def _describe(result: Track, fits: bool) -> str:
     (x, y, theta), spread = result.means[-1], np.sqrt(result.variances[-1, :2].sum())
-    return (
-        f"After {np.ptp(result.times):.1f} s, the robot is at x = {x:.2f}, y = {y:.2f}, "
-        f"theta = {theta:.2f}, give or take {spread:.2g}."
+    when, pose = (
+        f"After {np.ptp(result.times):.1f} s",
+        f"x = {x:.2f}, y = {y:.2f}, theta = {theta:.2f}",
     )
+    if fits:
+        return f"{when}, the robot is at {pose}, give or take {spread:.2g}."
+    return f"{when}, the track ends at {pose}, but neither it nor its deviations can be trusted."
 
 
 def _describe_errors(result: Track, truth: Any, request: Request) -> str:

@@ -48,6 +48,18 @@ class Calls:
     def fail(self, name: str, t: int, problem: str) -> NoReturn:
         raise ModelError(f"{self.place(t)}: the model's {name} returned {problem}")
 
+    def looking(self, name: str, t: int, function: Any, *arguments: Any) -> Any:
+        """Call a method that is given arrays which it must not change."""
+        try:
+            return function(*arguments)
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+            raise ModelError(
+                f"{self.place(t)}: the model's {name} writes to an argument, which is read-only; "
+                "work on a copy, as with x = x - y in place of x -= y"
+            ) from error
+
     def draws(self, name: str, t: int, result: Any, n: int, like: Array | None = None) -> Array:
         """Check that a method gave a finite row for each of n particles."""
         x = result if type(result) is np.ndarray else self._numbers(name, t, result)
@@ -86,16 +98,19 @@ class Calls:
         return x, ratios
 
     def log_observation(self, y: Any, is_partial: bool, x: Array, t: int) -> Floats:
-        x = read_only(x)
+        x, name = read_only(x), "log_observation"
         if not is_partial or self.takes_partial_rows:
-            return self.densities("log_observation", t, self.model.log_observation(y, x, t), len(x))
+            result = self.looking(name, t, self.model.log_observation, y, x, t)
+            return self.densities(name, t, result, len(x))
         problem = f"{self.place(t)}: the row is partly missing, and the model's log_observation"
         try:
             with np.errstate(invalid="ignore"):
-                result = np.array(self.model.log_observation(y, x, t))
+                result = np.array(self.looking(name, t, self.model.log_observation, y, x, t))
+        except ModelError:
+            raise
         except (ValueError, TypeError, LookupError) as error:
             raise DataError(f"{problem} fails on it ({error}); {_PARTIAL_ROWS}") from error
-        gains = self.densities("log_observation", t, result, len(x))
+        gains = self.densities(name, t, result, len(x))
         if not abs(gains.max()) < np.inf or self._takes_gaps_for_values(y, x, t, gains):
             raise DataError(f"{problem} does not allow for that; {_PARTIAL_ROWS}")
         return gains
@@ -119,7 +134,9 @@ class Calls:
         return False
 
     def priorities(self, x: Array, weights: Floats, t: int) -> Floats:
-        result = self.model.priorities(read_only(x), read_only(weights))
+        result = self.looking(
+            "priorities", t, self.model.priorities, read_only(x), read_only(weights)
+        )
         chances = np.array(self.draws("priorities", t, result, len(x), weights), _FLOAT)
         if (chances < 0).any() or not chances[weights > 0].all():
             self.fail("priorities", t, "a negative number, or zero for a particle that has weight")
@@ -128,11 +145,13 @@ class Calls:
     def reported(self, x: Array, t: int) -> Floats:
         """What results describe, (n, k)."""
         if self._quantities is not None:
-            x = self.draws("quantities", t, self._quantities(read_only(x)), len(x))
+            result = self.looking("quantities", t, self._quantities, read_only(x))
+            x = self.draws("quantities", t, result, len(x))
         return as_rows(x)
 
     def observations(self, x: Array, t: int, random: np.random.Generator) -> Array:
-        drawn = self.model.sample_observation(read_only(x), t, random)
+        sample = self.model.sample_observation
+        drawn = self.looking("sample_observation", t, sample, read_only(x), t, random)
         return self.draws("sample_observation", t, drawn, len(x))
 
     def _numbers(self, name: str, t: int, result: Any) -> Array:

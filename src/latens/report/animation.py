@@ -42,7 +42,7 @@ def _plain(values: Floats) -> Any:
     return np.ma.masked_invalid(values.round(2)).tolist()
 
 
-def render_page(title: str, findings: Sequence[str], scene: Scene) -> str:
+def render_page(title: str, doubts: Sequence[str], findings: Sequence[str], scene: Scene) -> str:
     frames = [
         {
             "caption": frame.caption,
@@ -58,6 +58,7 @@ def render_page(title: str, findings: Sequence[str], scene: Scene) -> str:
     return fill(
         "animation.html",
         title=title,
+        doubts=doubts,
         findings=findings,
         scene=scene,
         data=data | {"pause": _FRAME_MILLISECONDS, "radius": _radius(scene)},

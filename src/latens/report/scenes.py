@@ -113,7 +113,10 @@ def landmark_scene(
     track: "Track",
     clouds: "Snapshots",
     true_points: Floats | None,
+    written: Mapping[float, str],
+    fits: bool,
 ) -> Scene:
+    """`written` has the times that the log gave as dates or times of day."""
     places, spreads = np.array([*landmarks.values()]), np.sqrt(track.variances[:, :2].sum(1))
     known = track.means[spreads <= np.quantile(spreads, 0.9), :2]
     seen = np.vstack([places, known, *([] if true_points is None else [true_points])])
@@ -131,8 +134,9 @@ def landmark_scene(
     frames = []
     for time, row, poses in zip(clouds.times, clouds.rows.tolist(), clouds.poses, strict=True):
         x, y, theta = track.means[row]
-        caption = f"{time:.1f} s: x = {x:.2f}, y = {y:.2f}, theta = {theta:.2f}"
-        caption += f", give or take {spreads[row]:.2g}"
+        when = written.get(time, f"{time:.1f} s")
+        caption = f"{when}: x = {x:.2f}, y = {y:.2f}, theta = {theta:.2f}"
+        caption += f", give or take {spreads[row]:.2g}" * fits
         pose = np.array([*points[row], -theta])
         frames.append(Frame(caption, row // stride + 1, pose, truth[row], cloud=drawn(poses)))
     named = [(str(name)[:40], x, y) for name, (x, y) in zip(landmarks, drawn(places), strict=True)]

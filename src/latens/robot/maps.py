@@ -57,7 +57,10 @@ class GridMap(checks.Frozen, Savable):
 
     def _adopt(self, kinds: Array, resolution: float, origin: ArrayLike) -> None:
         if not (kinds == FREE).any():
-            raise ModelError("the map has no free cell")
+            raise ModelError(
+                "the map has no free cell; in text, those are . and G, S or a space, and "
+                "# @ O T W X are walls, in either case"
+            )
         if checks.non_negative("resolution", resolution) == 0:
             raise ModelError("resolution must be above 0")
         corner = checks.numbers_of("origin", origin, 1).tolist()

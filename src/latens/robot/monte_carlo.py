@@ -19,6 +19,7 @@ from latens.particle.resampling import systematic
 from latens.particle.run import Run
 from latens.robot import monte_carlo_simulation as simulation
 from latens.robot import monte_carlo_smoothing as smoothing
+from latens.robot.monte_carlo_checks import warn
 from latens.robot.monte_carlo_log import Landmarks, Log, read_landmarks
 from latens.robot.monte_carlo_model import POSE, LandmarkRobot, calibration, warn_if_implausible
 from latens.robot.monte_carlo_online import OnlineLocalizer
@@ -132,7 +133,7 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
 
     def smooth(self, odometry: Any, readings: Any, times: Any = None) -> Track:
         """The pose at `times`, given the whole log. Its quantiles are those of a Gaussian."""
-        run = self._run(log := Log(self.landmarks, odometry, readings, times))
+        run = self._run(log := Log(self.landmarks, odometry, readings, times), 3)
         means, covariances, learned = smoothing.smooth(run, log.rows)
         track = Track(means, covariances, POSE, log.wanted, run.log_likelihood)
         track.n_skipped, track.calibration = log.n_skipped, learned
@@ -145,7 +146,7 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
 
     def log_likelihood(self, odometry: Any, readings: Any) -> float:
         """An estimate of log p(readings | odometry)."""
-        run = self._run(Log(self.landmarks, odometry, readings, ()))
+        run = self._run(Log(self.landmarks, odometry, readings, ()), 3)
         for _ in run.clouds():
             pass
         return run.log_likelihood
@@ -192,11 +193,12 @@ class MonteCarloLocalizer(checks.Frozen, storage.Savable):
     def __repr__(self) -> str:
         return f"MonteCarloLocalizer({len(self.landmarks)} landmarks, {self.n_particles} particles)"
 
-    def _run(self, log: Log) -> Run:
+    def _run(self, log: Log, depth: int) -> Run:
+        warn(log.notes, depth)
         return Run(self._filter, log, self._filter.seed())
 
     def _filtered(self, log: Log, n_snapshots: int) -> FilteredTrack:
-        run, times = self._run(log), np.asarray(log.wanted.times)
+        run, times = self._run(log, 4), np.asarray(log.wanted.times)
         shown = _evenly_spaced(times, checks.whole_number("snapshots", n_snapshots, 0))
         slots = {step: slot for slot, step in enumerate(log.rows[shown].tolist())}
         size, thinning = min(self.n_particles, _SNAPSHOT_PARTICLES), np.random.default_rng(0)

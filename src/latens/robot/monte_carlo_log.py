@@ -12,12 +12,11 @@ from latens.errors import DataError, ModelError, RowError
 from latens.frames import Columns, Origin, is_frame
 from latens.numeric import as_numbers
 from latens.particle.steps import Step, Steps
+from latens.robot import monte_carlo_checks as plausible
 from latens.sequences import Sequences, as_array, is_missing
 
 ODOMETRY = ("time", "v", "omega")
 READINGS = ("time", "subject", "range", "bearing")
-
-_LONGEST_PAUSE = 3600.0
 
 Landmarks = Mapping[Hashable, tuple[float, float]]
 
@@ -85,6 +84,7 @@ def sightings(landmarks: Landmarks, columns: list[Array]) -> tuple[Floats, Array
     ]
     # Sensors report a range of zero or less when they have none.
     rows[rows[:, 2] <= 0, 2] = np.nan
+    rows[plausible.wild_bearings(rows[:, 3]), 3] = np.nan
     usable = ~np.isnan(rows[:, 0]) & ~np.isnan(rows[:, 2:]).all(1)
     return rows[usable], usable
 
@@ -107,15 +107,22 @@ class Log(Steps):
         self, landmarks: Landmarks, odometry: Any, readings: Any, times: Any, ahead: bool = False
     ) -> None:
         """With `ahead`, `times` count from the end of the log."""
-        self._starts, self._commands = _read_odometry(odometry)
         stamps, *columns = columns_of("readings", readings, READINGS)
         stamps = numbers("readings", "time", stamps)
         rows, usable = sightings(landmarks, columns)
         _check_readings(landmarks, columns[0], rows)
-        _check_clocks(self._starts, stamps)
+        reach = plausible.extent(np.array([*landmarks.values()]), rows[:, 2])
+        self._starts, self._commands, self.notes = _read_odometry(odometry, reach)
+        bearings = numbers("readings", "bearing", columns[2], may_lack=True)
+        is_wild = plausible.wild_bearings(bearings)
+        self.notes += plausible.describe_wild("readings", "bearing", bearings, is_wild)
+        plausible.check_seconds("readings", stamps)
+        self.notes += plausible.check_clocks(self._starts, np.sort(stamps))
         self.n_skipped, logged = int((~usable).sum()), np.union1d(self._starts, stamps)
         order = np.argsort(stamps[usable], kind="stable")
         seen, self._rows = stamps[usable][order], rows[order]
+        plausible.check_pace(self._starts, self._commands[:, 0], seen, self._rows, reach)
+        self.notes += plausible.check_mirror(seen, self._rows)
         wanted = logged
         if times is not None:
             wanted = numbers("times", "the time", np.ravel(times))
@@ -135,27 +142,23 @@ class Log(Steps):
             yield Step(rows if len(rows) else None, False, legs[ends[max(t - 1, 0)] : end])
 
 
-def _read_odometry(odometry: Any) -> tuple[Floats, Floats]:
-    """In order of time. Where a value is missing, the one before holds."""
+def _read_odometry(
+    odometry: Any, reach: float
+) -> tuple[Floats, Floats, list[plausible.LogWarning]]:
+    """In order of time, and notes. Where a value is missing or wild, the one before holds."""
     stamps, *columns = columns_of("odometry", odometry, ODOMETRY)
     stamps = numbers("odometry", "time", stamps)
-    order, commands = np.argsort(stamps, kind="stable"), []
-    for name, column in zip(ODOMETRY[1:], columns, strict=True):
-        values = np.r_[0.0, numbers("odometry", name, column, may_lack=True)[order]]
+    plausible.check_seconds("odometry", stamps)
+    order, commands, notes = np.argsort(stamps, kind="stable"), [], []
+    limits = (reach, plausible.FASTEST_TURN)
+    for name, column, fastest in zip(ODOMETRY[1:], columns, limits, strict=True):
+        values = numbers("odometry", name, column, may_lack=True)
+        is_wild = plausible.wild_commands(values, fastest)
+        notes += plausible.describe_wild("odometry", name, values, is_wild)
+        values = np.r_[0.0, np.where(is_wild, np.nan, values)[order]]
         latest = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(len(values))))
         commands.append(values[latest[1:]])
-    return stamps[order], np.column_stack(commands)
-
-
-def _check_clocks(commands: Floats, readings: Floats) -> None:
-    if len(commands) and len(readings):
-        spans = [(own.min(), own.max()) for own in (commands, readings)]
-        apart = max(spans[0][0] - spans[1][1], spans[1][0] - spans[0][1])
-        if apart > max(np.ptp(commands) + np.ptp(readings), _LONGEST_PAUSE):
-            raise DataError(
-                "the odometry runs from {:g} to {:g}, and the readings from {:g} to {:g}; give "
-                "both in seconds on one clock".format(*spans[0], *spans[1])
-            )
+    return stamps[order], np.column_stack(commands), notes
 
 
 def _check_readings(landmarks: Landmarks, subjects: Array, rows: Floats) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from latens.arrays import Floats
 from latens.robot import monte_carlo_kernels as k
+from latens.robot.monte_carlo_checks import MisfitWarning
 from latens.robot.monte_carlo_sight_kernels import LEAST_OUTLIER_RATE, sight
 
 POSE = ("x", "y", "theta")
@@ -113,5 +114,6 @@ def warn_if_implausible(learned: Mapping[str, float], depth: int) -> None:
         warnings.warn(
             f"the log fits the landmarks only with {found}; check that times are in seconds, "
             "lengths in the map's unit, angles in radians anticlockwise, and the subjects right",
+            MisfitWarning,
             stacklevel=depth + 1,
         )

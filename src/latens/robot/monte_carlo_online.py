@@ -8,6 +8,7 @@ from latens.errors import DataError
 from latens.particle.cloud import Cloud
 from latens.particle.online import OnlineParticles
 from latens.particle.steps import Step
+from latens.robot import monte_carlo_checks as plausible
 from latens.robot.monte_carlo_log import READINGS, Landmarks, columns_of, numbers, sightings
 
 _LEG = ("seconds", "v", "omega")
@@ -22,6 +23,8 @@ class OnlineLocalizer(OnlineParticles):
     def __init__(self, cloud: Cloud, landmarks: Landmarks) -> None:
         super().__init__(cloud, 0)
         self._landmarks = landmarks
+        reach = plausible.extent(np.array([*landmarks.values()]), np.empty(0))
+        self._fastest = (reach, plausible.FASTEST_TURN)
 
     def read(self, reading: Any, given: Any, t: int) -> Step:
         what = f"the input of step {t}"
@@ -31,6 +34,13 @@ class OnlineLocalizer(OnlineParticles):
             raise DataError(
                 f"{what} goes back in time; it is (seconds since the last step, v, omega)"
             )
+        for name, values, fastest in zip(_LEG[1:], legs.T[1:].tolist(), self._fastest, strict=True):
+            for value in values:
+                if plausible.wild_alone(value, fastest):
+                    raise DataError(
+                        f"{what}: {name} is {value:g}, which is not plausible; where the odometry "
+                        "has no value, repeat the last one"
+                    )
         if t == 0 and legs[:, 0].any():
             raise DataError("no move leads into step 0; begin with step(readings) or step(None)")
         seen = columns_of(
