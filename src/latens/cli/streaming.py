@@ -36,6 +36,7 @@ class Follower(Protocol):
     def begin(self, reader: RowReader) -> None: ...
     def header(self, lag: int) -> list[str]: ...
     def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]: ...
+    def reading(self, values: list[Any], tracker: Tracker) -> list[Any]: ...
     def answer(self, estimate: Any, lag: int) -> list[object]: ...
 
 
@@ -60,6 +61,9 @@ class StateFollower:
 
     def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]:
         return named
+
+    def reading(self, values: list[Any], tracker: Tracker) -> list[Any]:
+        return values
 
     def answer(self, estimate: Estimate, lag: int) -> list[object]:
         later = self._summary(estimate.smoothed) if lag else []
@@ -208,7 +212,8 @@ def _follow(
                     raise DataError("step: the row's sequence is unknown; see --by")
                 named = dict(zip(follower.inputs, values[n_dims:], strict=True))
                 given = follower.given(cells, named, trackers[key].n_steps)
-                estimate = trackers[key].step(values[:n_dims], given or None)
+                reading = follower.reading(values[:n_dims], trackers[key])
+                estimate = trackers[key].step(reading, given or None)
             except DataError as error:
                 problem = str(error).removeprefix("step").lstrip(" 0123456789")
                 raise DataError(f"row {reader.row_number}{problem}") from None

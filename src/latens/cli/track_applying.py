@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from latens.arrays import Array
+from latens.arrays import Array, Floats
 from latens.checks import check_size
 from latens.cli import inputs, terminal
+from latens.cli.track_readings import Quirks
 from latens.cli.track_times import Timing, keys_ahead, kind_of_times
 from latens.errors import DataError, ModelError
 from latens.kalman.linear import LinearGaussian
 from latens.kalman.switching import SwitchingGaussian
 from latens.kalman.timing import lengths_of_steps
-from latens.moments import side_by_side
+from latens.moments import Moments, side_by_side
 from latens.report.summary import describe_columns
 from latens.sequences import Sequences
 from latens.tables.cells import counted
@@ -39,10 +40,38 @@ class Saved:
         self.columns = next((own.columns for own in modes if own.columns), None)
         self.controls = next((own.inputs for own in modes if own.inputs), ())
         self.time_unit = next((own.time_unit for own in modes if own.time_unit), None)
+        self.quirks, self._sensors = Quirks.noted_in(notes), modes[0].observation
         if not self.controls and any(own.control is not None for own in modes):
             raise ModelError(
                 "this model has a control, but no inputs= to name the columns it reads"
             )
+
+    def state_of(self, column: int) -> int:
+        """In a model from `track`, each column reads one state."""
+        return int(np.argmax(self._sensors[column]))
+
+    def wrapped(self, means: Floats, are_states: bool = True) -> Floats:
+        means = means.copy() if self.quirks.angles else means
+        for d, name in enumerate(self.model.column_names):
+            if circle := self.quirks.angles.get(name):
+                place = self.state_of(d) if are_states else d
+                means[..., place] = circle.wrap(means[..., place])
+        return means
+
+    def _wrap(self, seen: Moments, hidden: Moments) -> None:
+        seen.means, hidden.means = self.wrapped(seen.means, False), self.wrapped(hidden.means)
+
+    def _mended(self, data: Sequences) -> Sequences:
+        if not any(self.quirks):
+            return data
+        names = self.model.column_names
+        values = np.column_stack([*map(self.quirks.mended, names, data.values.T)])
+        counts = (np.isnan(values) & ~np.isnan(data.values)).sum(0)
+        for name, count in zip(names, counts, strict=True):
+            if count:
+                codes = " or ".join(f"{own:.10g}" for own in self.quirks.missing[name])
+                terminal.warn(f"In {name}, {codes} means no reading: {counted(count, 'row')}.")
+        return data.replace(values=values)
 
     def check_times(self, kind: str) -> None:
         """A rate for each day means nothing for each unit of some number."""
@@ -72,18 +101,21 @@ class Saved:
         with inputs.in_terms_of(source, series):
             self.check_times(kind_of_times(series))
             data = series.data.replace(columns=self.columns or series.data.columns)
+            data = self._mended(data)
             if self.is_continuous and data.times is None:
                 data = data.replace(times=self.timing.step * np.arange(data.n_steps))
             self._warn_of_wild_values(series, data)
             if mode == "forecast":
                 ahead = model.forecast(data, steps, future_inputs=future or None)
                 step = 1.0 if data.times is None else lengths_of_steps(data.times, data.offsets)[1]
+                self._wrap(ahead.observations, ahead)
                 results = _known(ahead.summaries())
                 keys = keys_ahead(series, steps, step, 1.0)
                 named = {inputs.spare(name, results): cells for name, cells in keys.items()}
                 return pl.DataFrame({**named, **results}).fill_nan(None)
             posterior = model.filter(data) if mode == "filter" else model.smooth(data)
-            results = _known(side_by_side(posterior.signal.summaries(), posterior.summaries()))
+            self._wrap(signal := posterior.signal, posterior)
+            results = _known(side_by_side(signal.summaries(), posterior.summaries()))
             if mode == "filter":
                 results["surprise"] = 0.0 - model.step_log_likelihoods(data).round(6)
         terminal.warn(f"Log-likelihood {posterior.log_likelihood:,.2f}.")

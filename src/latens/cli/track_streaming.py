@@ -15,7 +15,7 @@ from latens.kalman.online import TIME
 from latens.kalman.timing import whole_months
 from latens.tables.cells import is_blank
 from latens.tables.stream import RowReader, Symbols
-from latens.tracker import MomentEstimate
+from latens.tracker import MomentEstimate, Tracker
 
 
 class MomentFollower:
@@ -78,10 +78,21 @@ class MomentFollower:
         date = date.astimezone(UTC) if date.tzinfo and not self._is_monthly else date
         return np.datetime64(date.replace(tzinfo=None))
 
+    def reading(self, values: list[Any], tracker: Tracker) -> list[Any]:
+        missing, angles = self._saved.quirks
+        for d, name in enumerate(self.columns):
+            if values[d] in missing.get(name, ()):
+                values[d] = None
+            elif name in angles and values[d] is not None and tracker.n_steps:
+                latest = tracker._filter.smoothed(1)[0][-1, self._saved.state_of(d)]
+                values[d] = float(angles[name].nearest(values[d], np.nan_to_num(latest)))
+        return values
+
     def answer(self, estimate: MomentEstimate, lag: int) -> list[object]:
-        now = _cells(estimate.mean, estimate.covariance)
+        wrapped = self._saved.wrapped
+        now = _cells(wrapped(estimate.mean), estimate.covariance)
         modes = [] if estimate.probs is None else estimate.probs.round(6).tolist()
-        earlier = estimate.smoothed
+        earlier = estimate.smoothed and (wrapped(estimate.smoothed[0]), estimate.smoothed[1])
         later = [] if not lag else [""] * len(now) if earlier is None else _cells(*earlier)
         return [*now, *modes, round(estimate.surprise, 6) + 0.0, *later]
 

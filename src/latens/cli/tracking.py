@@ -12,8 +12,10 @@ import polars as pl
 from latens import catalog, storage
 from latens.arrays import Array, Floats
 from latens.cli import inputs, terminal
+from latens.cli.track_readings import Quirks
 from latens.cli.track_times import keys_ahead, timing_note
 from latens.errors import ModelError
+from latens.kalman.angles import Circle
 from latens.kalman.choosing import TrackFit, fit_track
 from latens.report import track_summary
 from latens.report.panels import Check
@@ -71,9 +73,14 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
     habits = inputs.Habits(known_by, known_time, list(source.dialect.missing))
     band = choices.band, reach
     contents = [
-        catalog.to_text(fit.model, table=habits._asdict(), timing=timing_note(series, fit.step)),
+        catalog.to_text(
+            fit.model,
+            table=habits._asdict(),
+            timing=timing_note(series, fit.step),
+            readings=Quirks.of(fit)._asdict(),
+        ),
         to_csv(_track_table(series, fit, columns, reach)),
-        to_csv(_forecast_table(keys, columns, reach)),
+        to_csv(_forecast_table(keys, fit, columns, reach)),
         render_track(
             source.path.name, facts + notes, series, fit, columns, checks, later[:, 0], band
         ),
@@ -114,15 +121,18 @@ def _follow(series: Series, fit: TrackFit, column: int, steps: int) -> tuple[Est
     now = smoothed.means, deviations(smoothed.variances)
     coming = ahead.means[:, 0], deviations(ahead.variances[:, 0])
     errors = part.residuals(data)[:, 0] * has_noise
+    readings = series.data.values[:, column]
+    if name in fit.angles:
+        readings = np.where(fit.outliers[:, column], readings, fit.data.values[:, column])
     return (
-        Estimates(name, series.data.values[:, column], *now, *coming),
+        Estimates(name, readings, *now, *coming),
         check_track(name, errors, data.offsets, series.row_numbers),
     )
 
 
-def _with_band(means: Floats, sd: Floats, reach: float) -> list[Floats]:
+def _with_band(means: Floats, sd: Floats, reach: float, circle: Circle | None) -> list[Floats]:
     """The mean, its sd, and the band's ends; gaps where nothing is known."""
-    is_known = np.isfinite(sd)
+    is_known, means = np.isfinite(sd), circle.wrap(means) if circle else means
     means, sd = np.where(is_known, means, np.nan), np.where(is_known, sd, np.nan)
     columns = [means, sd, means - reach * sd, means + reach * sd]
     least = max(np.nanmin(sd), 1e-9 * np.nanmax(abs(means))) if is_known.any() else 0
@@ -145,21 +155,22 @@ def _track_table(
     endings = ("estimate sd low high", "rate rate_sd", "acceleration acceleration_sd")
     for own, wild in zip(columns, fit.outliers.T, strict=True):
         for names, means, sd in zip(endings, own.means.T, own.deviations.T, strict=False):
-            pairs = zip(names.split(), _with_band(means, sd, reach), strict=False)
+            circle = fit.angles.get(own.name) if names == endings[0] else None
+            pairs = zip(names.split(), _with_band(means, sd, reach, circle), strict=False)
             results += [(f"{own.name}_{ending}", values) for ending, values in pairs]
         results.append((f"{own.name}_outlier", wild))
     return inputs.beside_input(series, _named(results)).fill_nan(None)
 
 
 def _forecast_table(
-    keys: dict[str, pl.Series], columns: list[Estimates], reach: float
+    keys: dict[str, pl.Series], fit: TrackFit, columns: list[Estimates], reach: float
 ) -> pl.DataFrame:
     results = _named(
         (f"{own.name}_{ending}", values)
         for own in columns
         for ending, values in zip(
             ("forecast", "sd", "low", "high"),
-            _with_band(own.ahead, own.ahead_deviations, reach),
+            _with_band(own.ahead, own.ahead_deviations, reach, fit.angles.get(own.name)),
             strict=True,
         )
     )

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latens import checks, moments
-from latens.arrays import Array, Ints
+from latens.arrays import Array, Floats, Ints
 from latens.errors import DataError, ModelError
 from latens.kalman import outliers, ready
+from latens.kalman.angles import Circle, find_circle
+from latens.kalman.dropouts import CODES, find_dropouts
 from latens.kalman.linear import LinearGaussian
 from latens.kalman.record import Reader
 from latens.kalman.timing import MONTH, as_stamps
@@ -61,12 +63,16 @@ class TrackFit:
     kinds: tuple[str, ...]
     comparison: tuple[Candidate, ...]
     data: Sequences
-    """With its times, and with gaps for the outliers: what to smooth and forecast."""
+    """With its times, gaps for the outliers, and angles unwrapped: what to smooth and forecast."""
     outliers: Array
     """(T, p) booleans."""
     step: float
     """The usual time between rows, in the model's unit."""
     notes: tuple[str, ...]
+    sentinels: dict[str, list[float]]
+    """The values that stand for no reading, by column. They are among the outliers."""
+    angles: dict[str, Circle]
+    """The columns that go round. Each one's `wrap` brings estimates back into its range."""
 
     @property
     def exact(self) -> tuple[str, ...]:
@@ -112,25 +118,53 @@ def fit_track(
     lengths = np.ones(data.n_steps) if record.lengths is None else record.lengths / record.usual
     names = data.columns or moments.numbered("y", n_columns)
     known, clock, learned = _known_variances(noise, names), lengths.cumsum(), []
+    lost, doubtful = np.zeros((2, *record.y.shape), bool)
+    if not keep_outliers:
+        lost, doubtful = find_dropouts(record.y, names)
+    y, angles = np.where(lost, np.nan, record.y), {}
     with Progress() as progress:
-        for name, values in zip(names, record.y.T, strict=True):
+        for name, values in zip(names, y.T, strict=True):
+            if circle := find_circle(name, values, data.offsets):
+                angles[name], values[:] = circle, circle.unwrap(values)
             column = Sequences._trusted(values=values, offsets=data.offsets, times=clock, inputs={})
             learned.append(_Column(name, column, known.get(name), progress))
             learned[-1].learn(model, keep_outliers)
     parts = [_in_units(own.model, record.usual, unit) for own in learned]
     if data.columns:
         parts = [own.replace(columns=[name]) for own, name in zip(parts, names, strict=True)]
-    wild = np.column_stack([own.outliers for own in learned])
+    wild = lost | np.column_stack([own.outliers for own in learned])
+    notes = [note for own in learned for note in own.notes]
+    notes += [
+        f"{name} is 0 in {count:,} rows, far from its other values. They are taken as readings; "
+        "if they are dropouts, make them gaps (--missing 0)."
+        for name, count in zip(names, (doubtful & ~wild).sum(0), strict=True)
+        if count
+    ]
+    notes += [
+        f"{name} is taken for an angle that goes round from {low:.4g} to {low + turn:.4g}."
+        for name, (low, turn) in angles.items()
+    ]
+    sentinels = zip(names, map(_sentinels, record.y.T, wild.T), strict=True)
     return TrackFit(
         _joined(parts, names, data.columns),
         tuple(parts),
         tuple(own.kind for own in learned),
         tuple(candidate for own in learned for candidate in own.comparison),
-        data.replace(values=np.where(wild, np.nan, record.y)),
+        data.replace(values=np.where(wild, np.nan, y)),
         wild,
         record.usual,
-        tuple(dict.fromkeys(note for own in learned for note in own.notes)),
+        tuple(dict.fromkeys(notes)),
+        {name: own for name, own in sentinels if own},
+        angles,
     )
+
+
+def _sentinels(values: Floats, is_wild: Array) -> list[float]:
+    """The outliers that repeat or are usual codes, and lie outside the range of the readings."""
+    kept = values[~is_wild]
+    found, counts = np.unique(values[is_wild], return_counts=True)
+    is_outside = (found < np.nanmin(kept)) | (found > np.nanmax(kept))
+    return [*map(float, found[is_outside & ((counts > 1) | np.isin(found, list(CODES)))])]
 
 
 def _natural_unit(usual: float | None) -> float | None:

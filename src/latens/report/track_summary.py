@@ -55,7 +55,16 @@ def noise_table(fit: TrackFit, series: Series) -> tuple[list[str], list[list[str
 def describe_outliers(fit: TrackFit, series: Series) -> list[str]:
     lines = []
     for d, name in enumerate(fit.model.column_names):
-        if len(steps := np.flatnonzero(fit.outliers[:, d])):
+        steps = np.flatnonzero(fit.outliers[:, d])
+        for code in fit.sentinels.get(name, ()):
+            if (is_code := series.data.values[steps, d] == code).sum() > 1:
+                lines.append(
+                    f"In {name}, {code:.10g} is taken to mean no reading: {is_code.sum():,} rows, "
+                    f"first row {series.row_numbers[steps[is_code]].min()}. If it is real, give "
+                    "--keep-outliers."
+                )
+                steps = steps[~is_code]
+        if len(steps):
             named = [
                 f"{series.data.values[step, d]:.10g} in row {series.row_numbers[step]}"
                 for step in steps[:_MOST_NAMED]

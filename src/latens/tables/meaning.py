@@ -35,8 +35,10 @@ _CALENDAR_WORD = (
 )
 _TIME_WORDS = {
     *"t ts time timestamp datetime date yr elapsed uptime seconds sec ms".split(),
-    *"step tstep frame epoch tick".split(),
+    *"step tstep frame epoch tick unix unixtime posix utc gmt hhmmss".split(),
 }
+_UNIT_WORDS = {"yr", "seconds", "sec", "ms"}
+_QUANTITY_WORDS = set("speed spd velocity vel v vx vy vz wind rate per latency duration".split())
 _CLOCK_NAME = re.compile(r"(t|ts|time|timestamp)( (s|sec|seconds|ms|min|h|days))?")
 _SPAN_NAME = re.compile(r"(year|month|week|day|hour|minute|sec|milli|micro)s|m?jd")
 _INDEX_NAME = re.compile(r"unnamed \d+|index|idx|row|rownames|row (id|no|number)|level \d+")
@@ -62,6 +64,14 @@ def could_be_time(column: Column, meaning: Meaning) -> bool:
     # T is a temperature.
     is_named = bool(_CLOCK_NAME.fullmatch(name)) and column.name != "T"
     return is_named and meaning is Meaning.OBSERVATION and column.kind == "number"
+
+
+def is_counter(column: Column) -> bool:
+    """Whether a column that rises evenly counts rows or time, and measures nothing."""
+    numbers = column.numbers
+    if numbers is None or could_be_time(column, Meaning.ROW_NUMBER):
+        return True
+    return column.is_whole and bool(np.median(np.diff(np.unique(numbers[numbers == numbers]))) == 1)
 
 
 def is_named_as_label(name: str) -> bool:
@@ -109,15 +119,24 @@ def _meaning_of_numbers(column: Column, numbers: Floats, words: list[str]) -> Me
         low <= present.min() and present.max() < high
         for low, high in ((5e8, 3e9), (5e11, 3e12), (1.9e7, 2.1e7))
     )
-    if _TIME_WORDS.union(CALENDAR_PARTS).intersection(words) and (
-        one_way > 0.8 or is_grid or is_stamp
-    ):
+    if _is_named_as_time(words, steps) and (one_way > 0.8 or is_grid or is_stamp):
         return Meaning.TIME
     if len(numbers) > 4 and _is_even(steps):
         return Meaning.ROW_NUMBER
     if column.n_distinct > 20 and is_grid and column.is_whole:
         return Meaning.ROW_NUMBER
     return Meaning.ONE_WAY if column.n_distinct > 20 and one_way > 0.97 else None
+
+
+def _is_named_as_time(words: list[str], steps: Floats) -> bool:
+    found = _TIME_WORDS.union(CALENDAR_PARTS).intersection(words)
+    if not found or found - _UNIT_WORDS or len(words) == 1:
+        return bool(found)
+    # A unit, as in speed_ms, may be a measurement's. A clock goes back in leaps or not at all.
+    ups, downs = steps[steps > 0], -steps[steps < 0]
+    rare, common = sorted((ups, downs), key=len)
+    wavers = len(rare) > 1 and np.median(rare) < np.median(common)
+    return not (wavers or _QUANTITY_WORDS.intersection(words))
 
 
 def _is_even(steps: Floats) -> bool:

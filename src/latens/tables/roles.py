@@ -15,10 +15,11 @@ from latens.errors import DataError, RowError
 from latens.frames import Origin
 from latens.sequences import Sequences, stack_columns
 from latens.tables.cells import SYMBOLS_HINT, Column, interpret, spellings
-from latens.tables.meaning import Meaning, could_be_time, is_named_as_label, meaning_of
+from latens.tables.grouping import interleaved_label, marks_fresh_starts
+from latens.tables.meaning import Meaning, could_be_time, is_counter, is_named_as_label, meaning_of
 from latens.tables.reading import Dialect, Table, read_table
 from latens.tables.stamps import Stamps
-from latens.tables.timing import Clock, find_time
+from latens.tables.timing import Clock, as_time_of_day, find_time
 
 _NOT_WORTH_KEEPING = (Meaning.OBSERVATION, Meaning.EMPTY, Meaning.CONSTANT, Meaning.SAVED_INDEX)
 
@@ -148,10 +149,15 @@ class _Roles:
                 :1
             ]
             self.meanings |= dict.fromkeys(time, Meaning.TIME)
-        clock = Clock.of([self._checked(name) for name in time]) if time else None
+        parts = [self._checked(name) for name in time]
+        if request.is_timed and parts:
+            parts[-1] = as_time_of_day(parts[-1], self.notes)
+        clock = Clock.of(parts) if time else None
         if request.measures:
             self._find_measurements(clock is not None)
         by = list(self._find_labels(clock) if request.by is None else request.by)
+        if request.measures and request.by is None and not by:
+            by = self._find_interleaved(clock)
         for name in self._meant_as(Meaning.OBSERVATION) if request.measures else ():
             if self.columns[name].kind == "text":
                 self.meanings[name] = Meaning.TEXT
@@ -177,7 +183,6 @@ class _Roles:
         values = list(map(self._values, observed, known)) or [np.empty((len(rows), 0))]
         offsets, stamps = np.append(0, np.bincount(owner).cumsum()), None
         if clock and request.is_timed:
-            parts = [self.columns[name] for name in time]
             stamps = Stamps.of(clock, parts, rows, offsets, self.notes)
         data = Sequences._trusted(
             values=stack_columns(values)[rows],
@@ -203,10 +208,29 @@ class _Roles:
         observe(self._meant_as(Meaning.ONE_WAY))
         slow = [name for name in self._meant_as(Meaning.LABEL) if not is_named_as_label(name)]
         # With a time, labels show in the times that they tell apart.
-        observe(slow if has_time else [])
+        measured = self._measured()
+        observe([n for n in slow if has_time or not marks_fresh_starts(self.columns[n], measured)])
+        even = self._meant_as(Meaning.ROW_NUMBER) if has_time else []
+        observe([name for name in even if not is_counter(self.columns[name])])
         for names in (slow, self._meant_as(Meaning.ROW_NUMBER), self._meant_as(Meaning.CONSTANT)):
             kinds = {self.columns[name].kind for name in self._meant_as(Meaning.OBSERVATION)}
             observe([] if self.request.columns or "number" in kinds else names)
+
+    def _measured(self) -> list[Column]:
+        names = self.request.columns or self._meant_as(Meaning.OBSERVATION)
+        return [self.columns[name] for name in names if self.columns[name].kind == "number"]
+
+    def _find_interleaved(self, clock: Clock | None) -> list[str]:
+        names = self._meant_as(Meaning.OBSERVATION) + self._meant_as(Meaning.IDENTIFIER)
+        candidates = [self.columns[name] for name in names]
+        name = interleaved_label(candidates, self._measured(), clock.numbers if clock else None)
+        if name is None:
+            return []
+        self.notes.append(
+            f"The rows are far smoother for each {name} than together, so each is a sequence; "
+            "--by '' joins them."
+        )
+        return [name]
 
     def _find_labels(self, clock: Clock | None) -> list[str]:
         labels = self._meant_as(Meaning.LABEL)

@@ -12,9 +12,37 @@ from latens.errors import DataError, RowError
 from latens.tables.cells import Column, counted
 from latens.tables.meaning import CALENDAR_PARTS, MONTHS, Meaning, words_of
 
+_CLOCK_NAME = re.compile(r"(?i)time|utc|gmt|clock|hhmm|^ts?$")
+
 
 def is_time_of_day(column: Column) -> bool:
     return column.kind == "time" and bool(re.match(r"\d\d?:", column.text.drop_nulls()[0]))
+
+
+def as_time_of_day(column: Column, notes: list[str]) -> Column:
+    """Numbers such as 125959 and 130000 as a clock's, if that makes their steps far more even."""
+    if column.kind != "number" or column.numbers is None or not _CLOCK_NAME.search(column.name):
+        return column
+    numbers, is_here = column.numbers, ~np.isnan(column.numbers)
+    hours, minutes, seconds = numbers // 10_000, numbers // 100 % 100, numbers % 100
+    is_long = column.text.str.contains(r"^\d{5,6}(\.\d+)?$").any()
+    # Dates such as 240131 would pass for times, but their days run from 1 to 31.
+    if not is_long or 1 <= seconds[is_here].min() < seconds[is_here].max() <= 31:
+        return column
+    if ((numbers < 0) | (hours > 23) | (minutes > 59) | (seconds >= 60)).any():
+        return column
+    clock = 3600 * hours + 60 * minutes + seconds
+    steps = [np.diff(np.unique(own[is_here])) for own in (numbers, clock)]
+    # Pauses and midnight are long in either reading.
+    is_short = steps[1] <= 5 * np.median(steps[1]) if len(steps[1]) else np.zeros(0, bool)
+    plain, timed = (own[is_short] for own in steps)
+    if len(plain) < 3 or plain.std() / plain.mean() <= 1.5 * timed.std() / timed.mean() + 1e-3:
+        if column.text.str.contains(r"^\d{6}(\.\d+)?$").all():
+            notes.append(f"{column.name} is read as plain numbers; if it is HHMMSS, add colons.")
+        return column
+    notes.append(f"{column.name} is read as times of day, HHMMSS.")
+    times = pl.Series(column.name, np.rint(clock * 1e6) * 1e3, nan_to_null=True).cast(pl.Int64)
+    return Column(column.name, "time", times.cast(pl.Time).dt.to_string("%H:%M:%S%.f"), clock)
 
 
 def find_time(columns: Mapping[str, Column], meanings: Mapping[str, Meaning]) -> list[str]:
