@@ -97,6 +97,21 @@ def test_a_simulated_log_reads_back_and_shows_that_it_has_a_heading(latens):
     assert len(page_data("b")["frames"]) <= scenes.MOST_FRAMES
 
 
+def test_a_log_that_does_not_fit_and_a_robot_that_is_carried_off(latens):
+    robot = GridRobot(GridMap.read(OFFICE), slip=0.05, noise=0.05)
+    a, b = (robot.sample(40, seed).to_frame() for seed in (0, 1))
+    pl.concat([a, b]).write_csv("cut.csv")
+    a.with_columns(pl.col(robot.sensors) ^ 1).write_csv("inverted.csv")
+    for name, message in [("cut", "stops fitting at row 42 "), ("inverted", "not fit the map:")]:
+        printed = latens("localize", OFFICE, f"{name}.csv", "--smooth")
+        assert message in printed
+        assert message in Path(f"{name}-latens/belief.html").read_text(encoding="utf-8")
+        assert ("with probability" in printed) == (name == "cut")
+    track = pl.read_csv("cut-latens/track.csv")[40:]
+    assert (track["column"] == b["column"]).mean() > 0.8
+    assert (track["path_column"] == b["column"]).mean() > 0.8
+
+
 def test_a_large_map_is_drawn_in_squares_that_keep_the_peak():
     robot = GridRobot(np.ones((30, 2100), bool), start=(29, 2000))
     scene = scenes.grid_scene(robot.filter([None] * 7000, ["stay"] * 7000), None)

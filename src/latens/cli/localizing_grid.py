@@ -11,6 +11,7 @@ from latens.cli.localizing import TIME, LogTable, Request
 from latens.errors import DataError, LatensError
 from latens.report.scenes import grid_scene
 from latens.robot import GridMap, GridRobot, map_files
+from latens.robot.grid_fit import Fit
 from latens.robot.grid_logs import COMPASS, MOVE_COLUMNS, RELATIVE, Vocabulary
 from latens.robot.grid_results import GridPosterior
 from latens.robot.maps import ROS_SUFFIXES
@@ -41,6 +42,7 @@ def run(request: Request, settings: Settings, smooth: bool) -> None:
     request.check(_SIMULATED, *([map_files.image_of(request.map)] if is_ros else []))
     simulated: dict[str, pl.DataFrame] = {}
     keys: dict[str, Any] = {}
+    fit, doubts = Fit([], []), list[str]()
     truth: Floats | None
     if request.log is None:
         robot = _robot(floor, settings, bool(settings.heading))
@@ -55,13 +57,15 @@ def run(request: Request, settings: Settings, smooth: bool) -> None:
         true_table = None if request.truth is None else LogTable(request.truth, request.dialect)
         truth = None if true_table is None else _read_truth(true_table, floor, data.n_steps)
         with table.naming_rows():
-            result = (robot.smooth if smooth else robot.filter)(data)
+            fit = robot.check(data)
+            result = (robot.smooth if smooth else robot.filter)(data, restarts=fit.restarts)
+        doubts = _describe_fit(fit, robot, table)
 
     track = {"step": np.arange(data.n_steps), **keys, **result.columns()}
     if smooth:
-        path = robot.viterbi(data).columns()
+        path = robot.viterbi(data, restarts=fit.restarts).columns()
         track |= {f"path_{name}": path[name] for name in path if name not in ("x", "y")}
-    findings = _describe(result, is_ros)
+    findings = _describe(result, is_ros, not fit.misfits)
     if truth is not None:
         track["error"] = errors = np.hypot(*(result.positions - truth).T)
         right, known = errors < floor.resolution / 2, ~np.isnan(errors)
@@ -70,7 +74,7 @@ def run(request: Request, settings: Settings, smooth: bool) -> None:
             f"distance from it ends at {errors[known][-1] / floor.resolution:.3g}, in cells."
         )
     true_cells = None if truth is None else _cells_of(truth, floor)
-    request.write(track, grid_scene(result, true_cells), [], findings, simulated)
+    request.write(track, grid_scene(result, true_cells), doubts, findings, simulated)
 
 
 def _robot(floor: GridMap, settings: Settings, heading: bool) -> GridRobot:
@@ -159,7 +163,28 @@ def _cells_of(points: Floats, floor: GridMap) -> Floats:
     return cells
 
 
-def _describe(result: GridPosterior, has_scale: bool) -> list[str]:
+def _describe_fit(fit: Fit, robot: GridRobot, table: LogTable) -> list[str]:
+    doubts = []
+    if jumps := [str(table.row_numbers[step]) for step in fit.restarts if step not in fit.misfits]:
+        rows = f"row{'s' * (len(jumps) > 1)} {', '.join(jumps[:8])}{' and more' * (len(jumps) > 8)}"
+        doubts.append(
+            f"Warning: the log stops fitting at {rows} of {table.path.name}, as if the robot was "
+            "carried off; the filter starts again there, from an unknown place."
+        )
+    for step in fit.misfits:
+        since = (
+            f" from row {table.row_numbers[step]} of {table.path.name} on, even from a new start"
+        )
+        start = "--start, " * (robot.start is not None and not step)
+        doubts.append(
+            f"Warning: the log does not fit the map{since * (step > 0)}: its readings are far more "
+            f"surprising than --noise {robot.noise:g} and --slip {robot.slip:g} allow. Check "
+            f"those, {start}the map, the order of the sensors, and that 1 means a wall."
+        )
+    return doubts
+
+
+def _describe(result: GridPosterior, has_scale: bool, fits: bool) -> list[str]:
     robot, (row, column), (x, y) = result.robot, result.cells[-1], result.positions[-1]
     place = f"row {row}, column {column}" + f" (x = {x:.2f}, y = {y:.2f})" * has_scale
     place += "" if result.headings is None else f", facing {result.headings[-1]}"
@@ -169,7 +194,9 @@ def _describe(result: GridPosterior, has_scale: bool) -> list[str]:
         f"slip {robot.slip:g}, noise {robot.noise:g}.",
         f"After {steps}, the robot is most likely at {place}, with probability {chance:.3g}.",
     ]
-    if chance < 0.6:
+    if not fits:
+        findings[1] = f"After {steps}, the track ends at {place}, but it cannot be trusted."
+    elif chance < 0.6:
         spread = result.spread[-1] / robot.map.resolution
         findings.append(f"The log leaves it uncertain, by about {spread:.3g} cells.")
     return findings

@@ -1,5 +1,6 @@
 """A robot that moves a cell at a time, and feels the walls beside it."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from latens.future import split_off_future
 from latens.progress import Progress
 from latens.robot import grid_kernels as kernels
 from latens.robot import grid_passes
+from latens.robot.grid_fit import Examiner, Fit
 from latens.robot.grid_kernels import GAP, STAY
 from latens.robot.grid_logs import COMPASS, RELATIVE, Vocabulary
 from latens.robot.grid_online import OnlineGrid
@@ -148,17 +150,30 @@ class GridRobot(checks.Frozen, Savable):
         except ImpossibleEvidenceError:
             return -np.inf
 
-    def filter(self, y: Any, inputs: Any = None) -> GridPosterior:
-        """Where the robot is at each step, given the readings so far."""
-        return GridPosterior(self, *self._prepare(y, inputs, self._opening), hindsight=False)
+    def filter(self, y: Any, inputs: Any = None, *, restarts: Sequence[int] = ()) -> GridPosterior:
+        """Where the robot is at each step, given the readings so far.
 
-    def smooth(self, y: Any, inputs: Any = None) -> GridPosterior:
+        At the steps in `restarts`, it may be anywhere.
+        """
+        return GridPosterior(self, *self._prepare(y, inputs, restarts), hindsight=False)
+
+    def smooth(self, y: Any, inputs: Any = None, *, restarts: Sequence[int] = ()) -> GridPosterior:
         """Where the robot was at each step, given all the readings."""
-        return GridPosterior(self, *self._prepare(y, inputs, self._opening), hindsight=True)
+        return GridPosterior(self, *self._prepare(y, inputs, restarts), hindsight=True)
 
-    def viterbi(self, y: Any, inputs: Any = None) -> GridPath:
+    def check(self, y: Any, inputs: Any = None) -> Fit:
+        """Whether the log fits the map, and the `restarts` at which the robot was carried off."""
+        data, log, runs = self._prepare(y, inputs)
+        fit = Fit([], [])
+        with naming_impossible_steps(data), Progress() as progress:
+            examiner = Examiner(self, log, self._tiles.pack(self._log_even()), progress)
+            for run in runs:
+                examiner.examine(run, fit)
+        return fit
+
+    def viterbi(self, y: Any, inputs: Any = None, *, restarts: Sequence[int] = ()) -> GridPath:
         """The most probable path."""
-        data, log, runs = self._prepare(y, inputs, self._tiles.holding(arrays.log(self.initial)))
+        data, log, runs = self._prepare(y, inputs, restarts, in_logs=True)
         states = np.empty(len(log), np.int64)
         with naming_impossible_steps(data), Progress() as progress:
             scores = [
@@ -178,7 +193,7 @@ class GridRobot(checks.Frozen, Savable):
             n_past = y.n_steps if isinstance(y, Sequences) else len(y)
             inputs, future_inputs = split_off_future(as_sequences(np.empty(n_past)), inputs, steps)
         coming = self._actions(future_inputs, steps, skip_first=False)
-        data, log, runs = self._prepare(y, inputs, self._opening)
+        data, log, runs = self._prepare(y, inputs)
         if len(runs) < len(data):
             raise DataError("a forecast needs a first step; give None if nothing was sensed")
         report, n = self._tiles.report(np.empty((len(log), 6))), len(coming)
@@ -254,10 +269,22 @@ class GridRobot(checks.Frozen, Savable):
             plans[:, last, reading] = np.where(keeps_on, onward, np.take(ways, whims % len(ways)))
         return plans
 
-    def _prepare(self, y: Any, inputs: Any, start: Floats) -> tuple[Sequences, Ints, list[Run]]:
+    def _log_even(self) -> Floats:
+        return np.full(self.n_states, -np.log(self.n_states))
+
+    def _prepare(
+        self, y: Any, inputs: Any, restarts: Sequence[int] = (), in_logs: bool = False
+    ) -> tuple[Sequences, Ints, list[Run]]:
         data, log = self.vocabulary.encode(y, inputs)
-        bounds = pairwise(data.offsets.tolist())
-        return data, log, [Run(start, first, end) for first, end in bounds if first < end]
+        start = self._tiles.holding(arrays.log(self.initial)) if in_logs else self._opening
+        starts = dict.fromkeys(data.offsets.tolist(), start)
+        if steps := [checks.whole_number("restarts", step, 0) for step in restarts]:
+            if max(steps) >= len(log):
+                raise DataError(f"restarts must be among the {len(log)} steps, not {max(steps)}")
+            anywhere = (self._tiles.holding if in_logs else self._tiles.pack)(self._log_even())
+            starts |= dict.fromkeys(steps, anywhere)
+            log[steps, 0] = STAY
+        return data, log, [Run(starts[a], a, b) for a, b in pairwise(sorted(starts))]
 
     def _actions(self, moves: Any, n_steps: int | None, skip_first: bool) -> Ints:
         if isinstance(moves, str):

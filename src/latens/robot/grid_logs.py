@@ -183,6 +183,11 @@ class Vocabulary:
 _word = functools.lru_cache(1024)(Vocabulary.word)
 
 
+def n_sensed(readings: Ints) -> Ints:
+    """How many sensors spoke in each encoded reading."""
+    return np.asarray((readings[:, None] // _DIGITS % 3 != _SILENT).sum(1))
+
+
 def _is_move_column(name: object) -> bool:
     return isinstance(name, str) and name.strip().lower() in MOVE_COLUMNS
 

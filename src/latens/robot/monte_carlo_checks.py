@@ -68,8 +68,8 @@ def describe_wild(what: str, name: str, values: Floats, is_wild: Array) -> list[
     more = f", as were {len(rows) - 1:,} more" * (len(rows) > 1)
     return [
         LogWarning(
-            f"{what}, row {row}: {name} is {values[row]:g}, which is not plausible, and was taken as "
-            f"a gap{more}"
+            f"{what}, row {row}: {name} is {values[row]:g}, which is not plausible, and was "
+            f"taken as a gap{more}"
         )
         for row in rows[:1]
     ]
