@@ -84,6 +84,7 @@ def test_redundant_sensors_without_noise_keep_the_mean_on_track(seed):
         result = own.smooth(sample.observations)
         assert abs(result.means - sample.states)[10:].max() < 1e-8
         assert result.variances[10:].max() < 1e-20
+        assert result.log_likelihood == pytest.approx(model.log_likelihood(sample.observations))
 
 
 def test_k7_a_control():

@@ -31,9 +31,10 @@ _START = ("initial_mean", "initial_covariance")
 _BROAD = 100.0
 _FLOOR = 1e-20
 _TRIAL_ITERATIONS = 32
-_ROUGH = 1e-3
+_ROUGH = 2e-2
 """The tolerance to which rival starts are followed."""
 _DECADES = 40
+_NOTICEABLE = 1e-3
 
 
 class Scales:
@@ -147,9 +148,9 @@ def _revivals(climb: Climb) -> Iterator[Values]:
                 variances[index] *= 10.0**decade
                 values = _resized(problem, climb.model, {name: variances})
                 change = problem.score(climb.model, dict(values)) - climb.log_likelihood
-                if change > _ROUGH:
+                if change > _NOTICEABLE:
                     yield values
-                if not -1 < change <= _ROUGH:
+                if not -1 < change <= _NOTICEABLE:
                     break
 
 

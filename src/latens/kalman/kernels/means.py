@@ -4,13 +4,14 @@ import math
 
 from latens.arrays import GROUP, Floats
 from latens.jit import inlined
-from latens.kalman.kernels.algebra import add_multiple, combine
+from latens.kalman.kernels.algebra import add_multiple, combine, dot
 from latens.kalman.kernels.roots import DETERMINED
 from latens.kalman.kernels.system import MEAN, MOVED, REACH, READING, TRANSPOSED, Work
 from latens.simd import group_of, item, larger, load, magnitude, multiply_add, store, total
 
 _AGREEMENT = 1e-10
 """How closely a value without noise must match, beside the size of the values so far."""
+_INHERITED = 1e-3
 _LOG_2_PI = math.log(2 * math.pi)
 
 
@@ -49,6 +50,21 @@ def _size_of_terms(work: Work, sensors: Floats, i: int) -> float:
 
 
 @inlined
+def _size_of_all_terms(work: Work, sensors: Floats, gains: Floats, i: int) -> float:
+    """Counting those of the row's earlier values, whose rounding has gone into the mean."""
+    terms = _size_of_terms(work, sensors, i)
+    for k in range(i):
+        weight = abs(dot(sensors, i, gains, k, work.vectors.shape[1]))
+        terms += _INHERITED * weight * _size_of_terms(work, sensors, k)
+    return terms
+
+
+@inlined
+def is_within_rounding(work: Work, slot: int, i: int, precision: float) -> bool:
+    return precision * (0.1 * _AGREEMENT * _size_of_terms(work, work.sensors[slot], i)) ** 2 > 1.0
+
+
+@inlined
 def observe(
     work: Work, slot: int, y: Floats, t: int, gains: Floats, precisions: Floats, errors: Floats
 ) -> float:
@@ -73,7 +89,7 @@ def observe(
         errors[i] = error = value - total(sums)
         if precisions[i] != DETERMINED:
             squares += error * precisions[i] * error
-        elif abs(error) > _AGREEMENT * _size_of_terms(work, sensors, i):
+        elif abs(error) > _AGREEMENT * _size_of_all_terms(work, sensors, gains, i):
             squares = math.inf
         add_multiple(vectors, MEAN, error, gains, i, 0, size)
     return squares

@@ -11,7 +11,7 @@ from latens.jit import inlined, kernel
 from latens.kalman.kernels.roots import FAINT
 
 _DISTANCE = math.sqrt(3.0)
-_NEAR = 1e-5
+_NEAR = 0.1
 """Along a faint source, only the slope is wanted."""
 _WIDEST_TURN = 0.75 * math.pi
 _ROUNDING = 2e-15

@@ -46,6 +46,12 @@ def observe(
     n_rows = roots.add_rows(work.pile, work.marks, 0, 0, belief, work.squares[IDENTITY], n)
     n_rows = roots.absorb(work, n_rows, slot, y, t, gains, numbers[0])
     copy_rows(belief[belief.shape[1] + 1 :], work.vectors, 2)
+    for i in range(y.shape[1]):
+        # Slopes from sigma points carry rounding, which leaves a known value a trace of variance.
+        if item(work.noises, slot, i) == 0.0 and means.is_within_rounding(
+            work, slot, i, numbers[0, i]
+        ):
+            numbers[0, i] = roots.DETERMINED
     squares = means.observe(work, slot, y, t, gains, numbers[0], numbers[1])
     _finish(work, n_rows, belief, n)
     return means.log_normaliser(numbers[0], y.shape[1]) - 0.5 * squares

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from latens.arrays import GROUP, Floats, Ints
 from latens.jit import inlined, kernel
-from latens.kalman.kernels.algebra import RANK_TOLERANCE, add_multiple, copy_rows, factorise
+from latens.kalman.kernels.algebra import RANK_TOLERANCE, copy_rows, factorise
 from latens.simd import group_of, item, keep_loops_rolled, load, magnitude, store, zero_under
 
 
@@ -123,6 +123,13 @@ def gaps_of(y: Floats, t: int) -> tuple[int, int]:
     return (NOTHING - 1 - t if mask >> _MASK_BITS else mask), n_seen
 
 
+@inlined
+def _eliminate(rows: Floats, i: int, weight: float, k: int, first: int, last: int) -> None:
+    for j in range(first, last, GROUP):
+        term = weight * load(rows, k, j)
+        store(rows, i, j, zero_under(load(rows, i, j) + term, RANK_TOLERANCE * magnitude(term)))
+
+
 @kernel
 def _load_sensors(
     system: System, look: int, y: Floats, t: int, rows: Floats, noises: Floats, slot: int
@@ -152,12 +159,8 @@ def _load_sensors(
                 if slot and math.isnan(item(y, t, i)):
                     continue
                 weight = item(rows, k, spare + i) * inverse
-                for j in range(0, mix + k + 1, GROUP):
-                    term = weight * load(rows, k, j)
-                    store(
-                        rows, i, j, zero_under(load(rows, i, j) + term, CANCELLED * magnitude(term))
-                    )
-                add_multiple(rows, i, weight, rows, k, spare + (i & -GROUP), rows.shape[1])
+                _eliminate(rows, i, weight, k, 0, mix + k + 1)
+                _eliminate(rows, i, weight, k, spare + (i & -GROUP), rows.shape[1])
         else:
             noises[slot, k] = 0.0
 
