@@ -84,7 +84,10 @@ class Block:
 
 
 class Covariance(Block):
-    """S' M' M S, with M triangular and its diagonal in logarithms. It keeps its range."""
+    """S' M' M S, with M triangular, so it keeps its range.
+
+    M's diagonal grows exponentially but shrinks linearly, so that zero is not infinitely far.
+    """
 
     _LOG_REACH = 4.0
 
@@ -103,7 +106,7 @@ class Covariance(Block):
 
     def _middle(self, at: Floats) -> Floats:
         middle, steps = np.zeros((len(self._root),) * 2), at * self._unit
-        middle[self._places] = np.where(self._on_diagonal, np.exp(steps), steps)
+        middle[self._places] = steps + self._on_diagonal * (np.exp(steps.clip(0)) - steps.clip(0))
         return middle
 
     def values(self, at: Floats) -> Values:
@@ -114,7 +117,7 @@ class Covariance(Block):
         middle = self._middle(at)
         slopes = (2 * middle @ self._root @ gradients[self.names[0]] @ self._root.T)[self._places]
         return np.asarray(
-            self._unit * slopes * np.where(self._on_diagonal, middle[self._places], 1)
+            self._unit * slopes * np.where(self._on_diagonal, middle[self._places].clip(1), 1)
         )
 
 

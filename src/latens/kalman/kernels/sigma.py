@@ -14,7 +14,8 @@ _DISTANCE = math.sqrt(3.0)
 _NEAR = 0.1
 """Along a faint source, only the slope is wanted."""
 _WIDEST_TURN = 0.75 * math.pi
-_ROUNDING = 2e-15
+_ROUNDING, _SLIGHT = 2e-15, 1e-9
+"""A bend under these shares of the value and of its change is taken for rounding."""
 
 
 @inlined
@@ -62,7 +63,9 @@ def linearise(
             if not is_finite:
                 return False
             ahead, behind = _near(ahead, are_angles[d]), _near(behind, are_angles[d])
-            is_straight = abs(ahead + behind) <= _ROUNDING * (abs(images[0, d]) + abs(ahead))
+            is_straight = abs(ahead + behind) <= _ROUNDING * abs(images[0, d]) + _SLIGHT * abs(
+                ahead
+            )
             is_straight |= belief[belief.shape[1], i] == FAINT
             spare[d] = 0.0 if is_straight else (ahead + behind) / distances[i] ** 2
             centre[d] += 0.5 * spare[d]
