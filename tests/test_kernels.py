@@ -88,6 +88,12 @@ def test_inference_is_right_elsewhere(setting, tmp_path):
     assert "8 passed" in python(*arguments, NUMBA_CACHE_DIR=str(tmp_path), **setting)
 
 
+def test_kalman_filters_are_right_uncompiled_and_with_wide_tiles():
+    chosen = "k4 or k6 or too_wide"
+    arguments = ("-m", "pytest", "-W", "ignore", "tests/kalman", "-k", chosen)
+    assert "6 passed" in python(*arguments, NUMBA_DISABLE_JIT="1", NUMBA_CPU_FEATURES="+avx512f")
+
+
 def test_the_cache_follows_every_source_and_is_optional(tmp_path):
     copy = shutil.copytree(
         ROOT / "src/latens", tmp_path / "latens", ignore=shutil.ignore_patterns("__pycache__")

@@ -59,6 +59,12 @@ def test_matrices_that_vary_and_controls_match_statsmodels(name):
         model.forecast(np.zeros((80, 2)), 1, np.zeros((81, 2)))
 
 
+def test_a_state_too_wide_for_one_tile_matches_statsmodels():
+    rng = np.random.default_rng(0)
+    model = random_model(rng, 53, 3)
+    assert_like_statsmodels(model, with_gaps(model.sample(3, rng).observations, rng))
+
+
 def test_square_root_arithmetic_matches_statsmodels_on_long_data():
     rng = np.random.default_rng(2)
     model = random_model(rng, 6, 3, observation_noise=[0, 1, 2])
@@ -88,6 +94,10 @@ def test_a_diffuse_seasonal_model_matches_statsmodels():
     peer = by_statsmodels(model, y)
     assert model.log_likelihood(y) == pytest.approx(peer.llf_obs[7:].sum())
     assert_same_moments(model.smooth(y), peer.smoothed_state.T, peer.smoothed_state_cov.T)
+    for n_steps in (100, 2500):
+        y = model.sample(n_steps, rng=1).observations
+        vague, exact = model.replace(initial_covariance=1e5).smooth(y), model.smooth(y)
+        assert_same_moments(vague, exact.means, exact.covariances, tolerance=1e-4)
     early = model.filter(y[:3])
     assert np.isinf(early.variances[:, 0]).all()
     assert early.signal.variances == pytest.approx(np.full((3, 1), 2))

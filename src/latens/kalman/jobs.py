@@ -9,12 +9,13 @@ from latens.arrays import Floats, Ints, pad_columns, padded
 from latens.checks import check_size
 from latens.kalman.kernels import system as layout
 from latens.kalman.kernels.backward import smooth_rows
-from latens.kalman.kernels.forward import N_LINKS, Nodes, Output, Steps, filter_rows
+from latens.kalman.kernels.forward import IS_ROOT, N_LINKS, Nodes, Output, Steps, filter_rows
 from latens.kalman.kernels.plain import find_floors
 from latens.kalman.kernels.system import System, Work
 from latens.parallel import prepared, scratch
 
 _TABLE_NUMBERS = 1 << 18
+_WORTH_TRYING = 64
 
 _NO_INTS, _NO_SCORES = np.empty(0, np.int64), np.empty(0)
 NO_ROWS, NO_MATRICES = np.empty((0, 0)), np.empty((0, 0, 0))
@@ -114,17 +115,25 @@ def run_rows(
     """On this thread; with `lags`, it smooths. The nodes and path last until its next call."""
     system, start, steps, _ = job
     (n_rows, p), size = steps.y.shape, start.shape[1]
-    capacity = n_rows + 3
+    capacity, n_rooted, n_tried = n_rows + 3, 0, 4 * size
+    if lags is not None and not margins[0] and steps.offsets[1] > _WORTH_TRYING * n_tried:
+        # A vague start often needs roots, which is cheaper to find out on the first rows alone.
+        opening = job.part(slice(n_tried), np.array([0, n_tried]))
+        nodes, walked = run_rows(opening, opening.output(n_tried), n_tried, NO_MATRICES)
+        n_rooted = int(nodes.links[walked, IS_ROOT].sum())
     if lags is not None or keeps_path:
         errors, path = scratch("kalman path", (n_rows * (lags is not None), p), (n_rows,))
         out = Output._make((*out[:2], errors, path.view(np.int64), *out[4:]))
     else:
         capacity = min(capacity, max(256, _TABLE_NUMBERS // (size * (size + 1 + p))))
     work, nodes, spare = memory_for(system, capacity, "kalman")
-    for only_roots in (False, True):
-        filter_rows(system, start, steps, work, nodes, out, n_kept, *margins, only_roots)
-        if lags is None or smooth_rows(system, steps, work, nodes, out, *margins, spare, lags):
+    while True:
+        filter_rows(system, start, steps, work, nodes, out, n_kept, *margins, n_rooted)
+        if lags is None or not (
+            needed := smooth_rows(system, steps, work, nodes, out, *margins, spare, lags)
+        ):
             break
+        n_rooted = max(needed + 2 * len(system.floors), 4 * n_rooted)
     return nodes, out.path
 
 

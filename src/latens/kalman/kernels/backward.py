@@ -193,8 +193,8 @@ def smooth_rows(
     tail: int,
     gains: Floats,
     lags: Floats,
-) -> bool:
-    """Follows `filter_rows`. False if it must all be done again with roots alone.
+) -> int:
+    """Follows `filter_rows`. Gives 0, or how many rows must first be filtered again with roots.
 
     `gains` is spare, (p, 2 N). `lags` may be empty; its rows go with `out.covariances`.
     """
@@ -223,11 +223,11 @@ def smooth_rows(
             if tail and t + 1 == stop - tail:
                 note(out.joins[PULLED + ENTRY], adjoint, vectors, PULL, in_roots)
             if in_roots and not links[node, IS_ROOT]:
-                return False
+                return int(t - first + 1)
             if links[node, IS_ROOT] and not in_roots:
                 in_roots = True
                 if not _into_sources(work, spread, is_new, n):
-                    return False
+                    return int(t - first + 1)
             if is_wanted:
                 combine(vectors, PULL, spread, vectors, MOVED, n)
                 for i in range(n):
@@ -236,7 +236,7 @@ def smooth_rows(
                     _carried(work, adjoint, spread, squares[RESULT], n)
                     write_root(work, squares[RESULT], out, row)
                 elif is_new and not _plain_covariance(work, spread, out.covariances[row], n):
-                    return False
+                    return int(t - first + 1)
             if t == first:
                 break
             load_move(system, work, links[node, MOVE])
@@ -280,4 +280,4 @@ def smooth_rows(
                 store(vectors, PULL, j, load(vectors, MOVED, j))
         if head:
             note(out.joins[PULLED + EXIT], adjoint, vectors, PULL, in_roots)
-    return True
+    return 0

@@ -174,11 +174,12 @@ def filter_rows(
     n_kept: int,
     head: int,
     tail: int,
-    only_roots: bool,
+    n_rooted: int,
 ) -> None:
     """`start` is a root with the mean below it. Rows in the margins `head` and `tail` give nothing.
 
-    Of the others, the last `n_kept` of each sequence give their states.
+    Of the others, the last `n_kept` of each sequence give their states. The first `n_rooted`
+    use roots, needed or not.
     """
     y, links, n = steps.y, nodes.links, len(system.floors)
     p, size = y.shape[1], start.shape[1]
@@ -217,7 +218,9 @@ def filter_rows(
                     parent, n_nodes, settled = 1, 2, _NONE
                 links[parent, link] = node = n_nodes
                 n_nodes += 1
-                is_root = only_roots or not _plain_step(work, nodes, parent, node, slot, y, t, n)
+                is_root = t - first < n_rooted or not _plain_step(
+                    work, nodes, parent, node, slot, y, t, n
+                )
                 if is_root:
                     _root_step(work, nodes, parent, node, slot, y, t, n)
                 _label(links, node, mask, move, look, is_root)

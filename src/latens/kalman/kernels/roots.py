@@ -27,6 +27,7 @@ from latens.kalman.kernels.system import (
     load_noise_root,
 )
 from latens.simd import (
+    Vector,
     group_of,
     item,
     keep_loops_rolled,
@@ -36,6 +37,7 @@ from latens.simd import (
     multiply_add,
     store,
     total,
+    zero_under,
 )
 
 LEAD, GRADE = 0, 1
@@ -58,6 +60,12 @@ def entry(pile: Floats, row: int, column: int) -> float:
 
 
 @inlined
+def _entries(pile: Floats, row: int, column: int) -> Vector:
+    sizes = load(pile, row, pile.shape[1] // 2 + column)
+    return zero_under(load(pile, row, column), multiply_add(CANCELLED, sizes, _SMALLEST))
+
+
+@inlined
 def blank(pile: Floats, marks: Floats, row: int) -> None:
     for j in range(0, pile.shape[1], GROUP):
         store(pile, row, j, group_of(0.0))
@@ -71,15 +79,15 @@ def add_rows(
     """Pile the n rows of root @ matrix, from the column `first` on. Gives the number of rows."""
     size, sizes = root.shape[1], pile.shape[1] // 2
     for i in range(n):
-        blank(pile, marks, n_rows + i)
-        marks[GRADE, n_rows + i] = item(root, size, i)
-        for j in range(0, size, GROUP):
-            sums = terms = group_of(0.0)
-            for k in range(n):
-                term = item(root, i, k) * load(matrix, k, j)
-                sums, terms = sums + term, terms + magnitude(term)
-            store(pile, n_rows + i, first + j, sums)
-            store(pile, n_rows + i, sizes + first + j, terms)
+        row = n_rows + i
+        blank(pile, marks, row)
+        marks[GRADE, row] = item(root, size, i)
+        for k in range(n):
+            weight = item(root, i, k)
+            for j in range(0, size if weight else 0, GROUP):
+                term, at = weight * load(matrix, k, j), first + j
+                store(pile, row, at, load(pile, row, at) + term)
+                store(pile, row, sizes + at, load(pile, row, sizes + at) + magnitude(term))
     return n_rows + n
 
 
@@ -127,6 +135,8 @@ def _isolate(pile: Floats, marks: Floats, n_rows: int, first: int, last: int) ->
     top = item(marks, LEAD, pivot)
     marks[LEAD, pivot], marks[GRADE, pivot] = marks[LEAD, end], marks[GRADE, end]
     marks[GRADE, end], square, inverse = grade, 1.0, 1.0 / top
+    # Flat sources have no size to keep, and mixing them would mix the states' units.
+    grade = math.nan if grade == FLAT else grade
     for i in range(end):
         marks[LEAD, i] = share = item(marks, LEAD, i) * inverse
         square += share * share if item(marks, GRADE, i) == grade else 0.0
@@ -224,11 +234,13 @@ def triangulate(
             blank(pile, marks, n_rows)
         else:
             n_rows -= 1
-        for j in range(size):
-            root[c, j] = entry(pile, n_rows, first + j) if c < j < n else 0.0
+        for j in range(0, size, GROUP):
+            store(root, c, j, _entries(pile, n_rows, first + j) if j + GROUP > c else group_of(0.0))
+        for j in range(c & -GROUP, c):
+            root[c, j] = 0.0
         root[c, c], root[size, c] = weight, item(marks, GRADE, n_rows)
-        for j in range(size if len(beside) else 0):
-            beside[c, j] = entry(pile, n_rows, first + size + j)
+        for j in range(0, size if len(beside) else 0, GROUP):
+            store(beside, c, j, _entries(pile, n_rows, first + size + j))
     return n_rows
 
 
