@@ -23,10 +23,11 @@ class Shape(NamedTuple):
     n_series: int
     n_steps: int
     gaps: str
+    kind: str = ""
 
     def __str__(self):
         length = f"{self.n_series:,} x " * (self.n_series > 1) + f"{self.n_steps:,}"
-        return f"{self.n} states, {self.p} columns, {length}, gaps: {self.gaps}"
+        return f"{self.kind} n={self.n} p={self.p} T={length}, gaps: {self.gaps}".strip()
 
 
 def headline_shapes(scale):
@@ -41,13 +42,28 @@ def headline_shapes(scale):
 
 
 def short_shapes():
-    return [
-        Shape(n, p, 1, 200, gaps) for n, p in ((2, 1), (8, 4), (32, 8)) for gaps in ("none", "rows")
-    ]
+    sizes = [(2, 1, 1, 200), (8, 4, 1, 200), (32, 8, 1, 200), (2, 1, 1_000, 50)]
+    return [Shape(*size, gaps) for size in sizes for gaps in ("none", "rows")]
+
+
+def structured_shapes():
+    """A trend with a season of n - 1 steps, and autoregressions that are seen without noise."""
+    kinds = [("seasonal", 13), ("seasonal", 25), ("autoregressive", 4), ("autoregressive", 32)]
+    return [Shape(n, 1, 1, 5_000, gaps, kind) for kind, n in kinds for gaps in ("none", "rows")]
+
+
+def structured_model(kind, n):
+    if kind == "autoregressive":
+        moves = np.vstack([np.full(n, 0.8 / n), np.eye(n - 1, n)])
+        return lt.LinearGaussian(moves, np.eye(n)[0], np.eye(n)[0], 0, 0, 1)
+    moves = np.eye(n, k=-1)
+    moves[:3], moves[2, 2:], moves[0, :2], moves[1, 1] = 0, -1, 1, 1
+    noise = np.pad([1, 0.01, 0.1], (0, n - 3))
+    return lt.LinearGaussian(moves, noise, np.pad([1, 0, 1], (0, n - 3)), 1, 0, 1e3)
 
 
 def make_problem(shape, seed):
-    """Every matrix is dense, and each series has gaps of its own."""
+    """Matrices are dense, but in the special kinds. Each series has gaps of its own."""
     rng, n, p = np.random.default_rng(seed), shape.n, shape.p
 
     def covariance(size):
@@ -57,6 +73,7 @@ def make_problem(shape, seed):
     moves = 0.95 * np.linalg.qr(rng.normal(size=(n, n)))[0]
     parts = (moves, covariance(n) / 10, rng.normal(size=(p, n)), covariance(p))
     model = lt.LinearGaussian(*parts, np.zeros(n), np.eye(n))
+    model = structured_model(shape.kind, n) if shape.kind else model
     y = np.array([model.sample(shape.n_steps, rng).observations for _ in range(shape.n_series)])
     rows, cells = GAPS[shape.gaps]
     y[(rng.random((*y.shape[:2], 1)) < rows) | (rng.random(y.shape) < cells)] = np.nan
@@ -128,7 +145,7 @@ def main():
     options = parser.parse_args()
     print("latens' time and its lead over the fastest peer that agrees: s statsmodels, su its")
     print("univariate method, d dynamax, k simdkalman.\n")
-    for shapes in (headline_shapes(options.scale), short_shapes()):
+    for shapes in (headline_shapes(options.scale), short_shapes(), structured_shapes()):
         table([s for s in shapes if options.only in str(s)], options.seed, options.alone)
 
 

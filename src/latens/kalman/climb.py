@@ -180,7 +180,15 @@ class Climb:
         if not self.history and has_free_basis(self.problem.free):
             # States that start alike would stay alike.
             start += np.random.default_rng(0).normal(size=len(start)) / 10
-        options = {"maxiter": n_iterations, "maxcor": 40, "ftol": tol / 1000, "gtol": tol / 10}
+        # Near a peak the gain is the square of the distance, so a fine fit must go on longer.
+        least_gain = min(tol / 1000, 100 * tol**2)
+        options = {
+            "maxiter": n_iterations,
+            "maxcor": 40,
+            "maxls": 12,
+            "ftol": least_gain,
+            "gtol": tol / 10,
+        }
         settings = {"bounds": Bounds(-own.reaches, own.reaches), "options": options}
         with np.errstate(all="ignore"):
             found = minimize(

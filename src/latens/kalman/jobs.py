@@ -15,7 +15,9 @@ from latens.kalman.kernels.system import System, Work
 from latens.parallel import prepared, scratch
 
 _TABLE_NUMBERS = 1 << 18
-_WORTH_TRYING = 64
+_LONG_NUMBERS = 1 << 14
+_VAGUE = 100.0
+"""A deviation at the start, over that of the process noise."""
 
 _NO_INTS, _NO_SCORES = np.empty(0, np.int64), np.empty(0)
 NO_ROWS, NO_MATRICES = np.empty((0, 0)), np.empty((0, 0, 0))
@@ -104,6 +106,11 @@ def _memory(
     return work_in(arrays), Nodes(links.view(np.int64), spreads, gains, precisions), spare
 
 
+def _is_vague(job: Job) -> bool:
+    floors = job.system.floors
+    return bool((abs(job.start[: len(floors), : len(floors)]) > _VAGUE * np.sqrt(floors)).any())
+
+
 def run_rows(
     job: Job,
     out: Output,
@@ -116,7 +123,8 @@ def run_rows(
     system, start, steps, _ = job
     (n_rows, p), size = steps.y.shape, start.shape[1]
     capacity, n_rooted, n_tried = n_rows + 3, 0, 4 * size
-    if lags is not None and not margins[0] and steps.offsets[1] > _WORTH_TRYING * n_tried:
+    is_long = lags is not None and steps.offsets[1] > max(16 * n_tried, _LONG_NUMBERS // size)
+    if is_long and not margins[0] and _is_vague(job):
         # A vague start often needs roots, which is cheaper to find out on the first rows alone.
         opening = job.part(slice(n_tried), np.array([0, n_tried]))
         nodes, walked = run_rows(opening, opening.output(n_tried), n_tried, NO_MATRICES)

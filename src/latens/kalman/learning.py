@@ -16,13 +16,14 @@ from latens.kalman.record import Record
 from latens.kalman.results import Fit
 from latens.kalman.score import Expectations, Layout
 from latens.kalman.subspace import canonical_start
+from latens.parallel import thread_map
 from latens.progress import Progress
 
 if TYPE_CHECKING:
     from latens.kalman.linear import LinearGaussian
 
 MAX_ITERATIONS = 1000
-TOLERANCE = 1e-6
+TOLERANCE = 1e-7
 RIDGE_TOLERANCE = 3e-3
 """With the state's basis free, the likelihood has long ridges, along which it barely rises."""
 
@@ -33,6 +34,8 @@ _FLOOR = 1e-20
 _TRIAL_ITERATIONS = 32
 _ROUGH = 2e-2
 """The tolerance to which rival starts are followed."""
+_SHARE = 5000
+"""With fewer rows, a pass spends too little time outside Python for threads to help."""
 _DECADES = 40
 _NOTICEABLE = 1e-3
 
@@ -143,7 +146,8 @@ def _revivals(climb: Climb) -> Iterator[Values]:
     problem = climb.problem
     for name in (own for own in _NOISES if own in problem.free):
         for index in np.flatnonzero(problem.free[name]):
-            for decade in range(1, _DECADES):
+            decade = 1
+            while decade < _DECADES:
                 variances = vars(climb.model)[name].diagonal().copy()
                 variances[index] *= 10.0**decade
                 values = _resized(problem, climb.model, {name: variances})
@@ -152,6 +156,8 @@ def _revivals(climb: Climb) -> Iterator[Values]:
                     yield values
                 if not -1 < change <= _NOTICEABLE:
                     break
+                # The change grows tenfold with each decade.
+                decade += 3 if abs(change) < _NOTICEABLE / 1000 else 1
 
 
 def _finish(climb: Climb, max_iter: int, tol: float) -> Climb:
@@ -216,7 +222,8 @@ def fit(
         climbs = [_in_proportion(problem, start) for start in starts]
         if len(climbs) > 1:
             trial = min(max_iter, _TRIAL_ITERATIONS), max(tol, _ROUGH)
-            climbs = [_finish(climb, *trial) for climb in climbs if climb.log_likelihood > -np.inf]
+            climbs = [climb for climb in climbs if climb.log_likelihood > -np.inf]
+            thread_map(lambda climb: _finish(climb, *trial), climbs, 1 + len(record.y) // _SHARE)
         best = max(climbs, key=lambda climb: climb.log_likelihood)
         if learns_start:
             best = _finish(best, min(max_iter, _TRIAL_ITERATIONS), tol)
