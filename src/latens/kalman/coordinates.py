@@ -95,7 +95,7 @@ class Covariance(Block):
         self, name: str, start: Floats, free: Array, is_diagonal: bool, count: int
     ) -> None:
         self.names, self._unit = (name,), 1 / np.sqrt(max(count, 1))
-        finite, self._is_diagonal = finite_part(start), is_diagonal
+        finite = finite_part(start)
         root = np.diag(np.sqrt(finite.diagonal()) * free) if is_diagonal else root_of(finite)
         self._root = root[root.any(1)]
         self._rest = np.where(free[:, None] & free, 0.0, start)
