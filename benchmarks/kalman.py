@@ -8,7 +8,7 @@ import sys
 from typing import NamedTuple
 
 import numpy as np
-from timing import measure
+from timing import measure, print_summary
 
 import latens as lt
 
@@ -132,8 +132,7 @@ def table(shapes, seed, is_alone):
                 ratios.append(right[fastest] / seconds)
                 cells[-1] += f", {ratios[-1]:.1f}x {fastest}"
         print(f"| {shape} | {' | '.join(cells)} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x, least {min(ratios):.1f}x.\n")
+    print_summary(ratios)
 
 
 def main():

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from contenders import dynamax_tasks, hmmlearn_tasks, latens_tasks
 from problems import headline_shapes, make_problem, overhead_shapes
-from timing import measure
+from timing import measure, print_summary
 
 
 def agree(task, ours, theirs, score_path):
@@ -58,8 +58,7 @@ def table(shapes, seed):
             mark = {"hmmlearn": "h", "dynamax": "d"}.get(peer, "hl") + "*" * len(wrong)
             cells.append(f"{1e3 * seconds:.3g} ms, {ratios[-1]:.1f}x {mark}")
         print(f"| {shape} | {' | '.join(cells)} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.1f}x, least {min(ratios):.1f}x.\n")
+    print_summary(ratios)
 
 
 def main():

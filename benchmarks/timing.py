@@ -1,6 +1,7 @@
 """How every contender is timed."""
 
 import time
+from statistics import geometric_mean
 
 SECONDS_PER_TIMING = 0.4
 SETTLE_SECONDS = 0.15
@@ -16,3 +17,8 @@ def measure(call):
         call()
         times.append(time.perf_counter() - started)
     return answer, min(times)
+
+
+def print_summary(ratios):
+    if ratios:
+        print(f"\nGeometric mean {geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x.\n")

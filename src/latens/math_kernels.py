@@ -80,6 +80,12 @@ def logarithm(x: Vector) -> Vector:
     return multiply_add(n, 1 / _LOG2_E, s * multiply_add(odd, square, even))
 
 
+@inlined
+def wrap(angle: float) -> float:
+    """The same direction, between -pi and pi."""
+    return angle - math.tau * math.floor(angle / math.tau + 0.5)
+
+
 @generic
 def transform(function: Any, x: Vector) -> Vector:
     """What `transform_all` applies. Its first argument is a `NamedTuple` whose class names it."""

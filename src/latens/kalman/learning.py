@@ -43,26 +43,26 @@ _NOTICEABLE = 1e-3
 class Scales:
     """How large the noise would be, if it accounted for the data's changes from row to row."""
 
-    def __init__(self, model: "LinearGaussian", record: Record) -> None:
-        self._model, self._length = model, record.usual
-        self.columns = np.array([_variance_of_changes(own, record.ages) for own in record.y.T])
+    def __init__(self, record: Record) -> None:
+        self._length, ages = record.usual, record.ages
+        self.columns = np.array([_variance_of_changes(own, ages) for own in record.y.T])
         self.longest = int(np.diff(record.offsets).max())
 
-    def states(self, horizon: float) -> Floats:
+    def states(self, model: "LinearGaussian", horizon: float) -> Floats:
         """The variance at which each state's noise shows in some column after so many steps."""
-        engine, n = self._model._engine, self._model.n_states
+        engine, n = model._engine, model.n_states
         moves = engine.matrices_into(min(1, self.longest - 1), self._length)[0]
-        looks = self._model.observation.reshape(-1, len(self.columns), n)
+        looks = model.observation.reshape(-1, len(self.columns), n)
         shown = np.einsum("tpi,tpj,p->ij", looks, looks, 1 / self.columns) / len(looks)
         with np.errstate(all="ignore"):
             for _ in range(int(np.ceil(np.log2(horizon)))):
                 shown, moves = shown + moves.T @ shown @ moves, moves @ moves
-            variances = 1 / (shown.diagonal() * (self._length if self._model.continuous else 1))
-        own = self._model.process_noise.reshape(-1, n, n)[0].diagonal()
+            variances = 1 / (shown.diagonal() * (self._length if model.continuous else 1))
+        own = model.process_noise.reshape(-1, n, n)[0].diagonal()
         return np.asarray(np.where((variances > 1e-280) & (variances < np.inf), variances, own))
 
-    def noises(self, horizon: float) -> Values:
-        return dict(zip(_NOISES, (self.states(horizon), self.columns), strict=True))
+    def noises(self, model: "LinearGaussian", horizon: float) -> Values:
+        return dict(zip(_NOISES, (self.states(model, horizon), self.columns), strict=True))
 
 
 def _variance_of_changes(column: Floats, ages: Array) -> float:
@@ -88,7 +88,7 @@ def _centred(problem: Problem, model: "LinearGaussian") -> "LinearGaussian":
     """With the offset and the start at the data's level, which a climb might rather drift to."""
     layout, free = problem.layout, problem.free
     if "offset" in free:
-        means = np.where(layout.is_seen, layout.record.y, 0).sum(0) / layout.is_seen.sum(0).clip(1)
+        means = layout.column_means
         signal = model._engine.at("observation", 0) @ model.initial_mean
         model = model._with(
             offset=np.where(free["offset"], means - signal, model._engine.at("offset", 0))
@@ -106,14 +106,16 @@ def _centred(problem: Problem, model: "LinearGaussian") -> "LinearGaussian":
     return model
 
 
-def _rivals(problem: Problem, model: "LinearGaussian") -> Iterator["LinearGaussian"]:
+def _rivals(
+    problem: Problem, model: "LinearGaussian", scales: Scales
+) -> Iterator["LinearGaussian"]:
     record, free = problem.layout.record, problem.free
-    if values := canonical_start(model, record, free):
+    if values := canonical_start(model, problem.layout, free):
         yield model._with(**values)
         return
     # The likelihood's peaks differ in how smooth they make the state.
     model, shortest = _centred(problem, model), model.n_states + 1
-    longest = max(np.diff(record.offsets).max(), shortest)
+    longest = max(scales.longest, shortest)
     for horizon in np.geomspace(
         shortest, longest, 3 if free.keys() & {*_NOISES, "transition"} else 1
     ):
@@ -126,7 +128,7 @@ def _rivals(problem: Problem, model: "LinearGaussian") -> Iterator["LinearGaussi
                     free["transition"], model.transition / (rate or 1), model.transition
                 )
                 own = model._with(transition=slower)
-        yield own._with(**_resized(problem, own, Scales(own, record).noises(horizon)))
+        yield own._with(**_resized(problem, own, scales.noises(own, horizon)))
 
 
 def _in_proportion(problem: Problem, model: "LinearGaussian") -> Climb:
@@ -210,15 +212,17 @@ def fit(
         free = free_entries(model, masks, len(layout.firsts))
     if not np.isfinite(passes.innovations(model._engine.job(record)).errors).any():
         raise DataError("y has too few values to learn from; the first ones only settle the start")
-    scales = Scales(model, record)
-    floors = {name: _FLOOR * own for name, own in scales.noises(max(scales.longest, 2)).items()}
+    scales = Scales(record)
+    floors = {
+        name: _FLOOR * own for name, own in scales.noises(model, max(scales.longest, 2)).items()
+    }
     with Progress() as progress:
         problem = Problem(layout, free, floors, progress)
         if not free or max_iter == 0:
             return Fit(model, problem.score(model, {}), not free, np.empty(0))
         if tol is None:
             tol = RIDGE_TOLERANCE if has_free_basis(problem.free) else TOLERANCE
-        starts = [model, *(_rivals(problem, model) if search else ())]
+        starts = [model, *(_rivals(problem, model, scales) if search else ())]
         climbs = [_in_proportion(problem, start) for start in starts]
         if len(climbs) > 1:
             trial = min(max_iter, _TRIAL_ITERATIONS), max(tol, _ROUGH)

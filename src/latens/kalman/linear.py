@@ -12,14 +12,12 @@ from latens.arrays import Floats, Seed, read_only
 from latens.covariates import Covariates
 from latens.errors import ModelError
 from latens.kalman import learning, matrices, passes
-from latens.kalman.coordinates import read_frozen
+from latens.kalman.coordinates import COVARIANCES, read_frozen
 from latens.kalman.dynamics import Dynamics
 from latens.kalman.particles import ParticleMethods
 from latens.kalman.record import Reader
 from latens.kalman.results import Fit, Posterior
 from latens.kalman.verbs import GaussianModel, States
-
-_NOISES = ("process_noise", "observation_noise", "initial_covariance")
 
 
 class LinearGaussian(GaussianModel, ParticleMethods):
@@ -113,7 +111,9 @@ class LinearGaussian(GaussianModel, ParticleMethods):
         )
         if continuous and self._engine.varying.keys() & {"transition", "process_noise", "control"}:
             raise ModelError("a continuous model's transition, noise and control cannot vary")
-        given = zip(_NOISES, (process_noise, observation_noise, initial_covariance), strict=True)
+        given = zip(
+            COVARIANCES, (process_noise, observation_noise, initial_covariance), strict=True
+        )
         vars(self)["initial_covariance"] = (
             self._engine.stationary()
             if is_stationary

@@ -31,6 +31,12 @@ class Layout:
             _, examples, self.pattern_of = np.unique(keys, return_index=True, return_inverse=True)
             self.patterns = self.is_seen[examples]
 
+    @property
+    def column_means(self) -> Floats:
+        """Zero for an empty column."""
+        sums = np.where(self.is_seen, self.record.y, 0).sum(0)
+        return np.asarray(sums / self.is_seen.sum(0).clip(1))
+
 
 def _is_invertible(covariance: Floats) -> bool:
     return covariance.ndim == 2 and bool(spectrum(covariance)[1][0] > _LEAST_EIGENVALUE)

@@ -7,7 +7,7 @@ import numpy as np
 from latens.arrays import Array, Floats
 from latens.kalman.coordinates import Values, whitener
 from latens.kalman.matrices import root_of, spectrum
-from latens.kalman.record import Record
+from latens.kalman.score import Layout
 
 if TYPE_CHECKING:
     from latens.kalman.linear import LinearGaussian
@@ -26,14 +26,15 @@ def _fitted(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return weights.T, spread + np.diag(_RIDGE * spread.diagonal() + 1e-12 * (y**2).mean(0))
 
 
-def canonical_start(model: "LinearGaussian", record: Record, free: dict[str, Array]) -> Values:
+def canonical_start(model: "LinearGaussian", layout: Layout, free: dict[str, Array]) -> Values:
     """By canonical correlations. Empty, unless the state's basis is free and the data suffices."""
+    record = layout.record
     n, (n_rows, p) = model.n_states, record.y.shape
     is_open = all(name in free and free[name].all() for name in ("transition", "observation"))
     if not is_open or model.continuous or model._engine.varying:
         return {}
-    is_seen, ages = ~np.isnan(record.y), record.ages
-    centres = np.where(is_seen, record.y, 0).sum(0) / is_seen.sum(0).clip(1)
+    is_seen, ages = layout.is_seen, record.ages
+    centres = layout.column_means
     has_offset = "offset" in free and bool(free["offset"].all())
     offset = centres if has_offset else 0.0 if model.offset is None else model.offset
     y = np.where(is_seen, record.y, centres) - offset

@@ -6,7 +6,7 @@ import numpy as np
 
 from latens.arrays import Array, Floats, Ints
 from latens.jit import inlined, kernel
-from latens.math_kernels import flushed_exp
+from latens.math_kernels import flushed_exp, wrap
 from latens.simd import (
     TILE,
     double_tile_of,
@@ -108,11 +108,6 @@ def moments(x: Floats, table: Floats, mass: float, block: Floats, out: Floats) -
         for a in range(0 if is_centred else n_dims):
             mean[a] += out[1, a]
             out[1, a] = 0.0
-
-
-@inlined
-def wrap(angle: float) -> float:
-    return angle - math.tau * math.floor(angle / math.tau + 0.5)
 
 
 @kernel

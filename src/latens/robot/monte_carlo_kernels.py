@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from latens.arrays import Floats
 from latens.jit import inlined, kernel
-from latens.particle.kernels import wrap
+from latens.math_kernels import wrap
 
 X, Y, HEADING, SPEED_GAIN, TURN_GAIN, DRIFT, DRAG, DELAY, RANGE_GAIN, RANGE_BEND, MOUNT = range(11)
 SIZE = 11

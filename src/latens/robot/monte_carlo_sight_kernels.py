@@ -4,7 +4,7 @@ import math
 
 from latens.arrays import Floats
 from latens.jit import inlined, kernel
-from latens.particle.kernels import wrap
+from latens.math_kernels import wrap
 from latens.robot.monte_carlo_kernels import (
     BEARING_NOISE,
     BUMPED,

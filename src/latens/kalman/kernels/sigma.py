@@ -9,6 +9,7 @@ import math
 from latens.arrays import Floats
 from latens.jit import inlined, kernel
 from latens.kalman.kernels.roots import FAINT
+from latens.math_kernels import wrap
 
 _DISTANCE = math.sqrt(3.0)
 _NEAR = 0.1
@@ -20,7 +21,7 @@ _ROUNDING, _SLIGHT = 2e-15, 1e-9
 
 @inlined
 def _near(difference: float, is_angle: float) -> float:
-    return difference - 2 * math.pi * round(difference / (2 * math.pi)) if is_angle else difference
+    return wrap(difference) if is_angle else difference
 
 
 @kernel
