@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from latens import robot, speech
+    from latens import mcmc, robot, speech
     from latens.catalog import load, save
     from latens.classify import Classifier, fit_classifier
     from latens.emissions import (
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
         LatensError,
         ModelError,
         ModelFileError,
+        SamplingWarning,
     )
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
@@ -89,6 +90,7 @@ __all__ = [
     "Poisson",
     "PoissonRegression",
     "Product",
+    "SamplingWarning",
     "SemiMarkov",
     "Sequences",
     "StudentT",
@@ -105,6 +107,7 @@ __all__ = [
     "load",
     "local_level",
     "local_trend",
+    "mcmc",
     "resample",
     "robot",
     "save",
@@ -118,7 +121,7 @@ _MODULES = {
     "Family Gamma Gaussian GaussianMixture GaussianRegression Multinomial NegativeBinomial "
     "Poisson PoissonRegression Product StudentT VonMises check_family",
     "errors": "DataError DegeneracyWarning ImpossibleEvidenceError LatensError ModelError "
-    "ModelFileError",
+    "ModelFileError SamplingWarning",
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",
@@ -137,7 +140,7 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("robot", "speech"):
+        if name in ("mcmc", "robot", "speech"):
             return import_module(f"latens.{name}")
         for module, names in _MODULES.items():
             if name in names.split():

@@ -33,6 +33,10 @@ class DegeneracyWarning(UserWarning):
     """Nearly all of a particle filter's weight fell on very few particles."""
 
 
+class SamplingWarning(UserWarning):
+    """The runs of a sampler disagree, or were stopped early."""
+
+
 class ModelFileError(LatensError):
     """A model file is damaged, or is not one."""
 

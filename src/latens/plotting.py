@@ -147,6 +147,17 @@ def learning(history: Floats, curves: Mapping[str, Mapping[int, float]], measure
     return figure
 
 
+def traces(runs: Mapping[str, Floats]) -> Any:
+    """A panel for each quantity's draws (runs, draws), with a line for each run."""
+    figure, axes = _panels(max(1, len(runs)))
+    for axis, (name, own) in zip(axes, runs.items(), strict=False):
+        for run, values in enumerate(own):
+            axis.plot(values, color=state_colour(run), linewidth=0.7, alpha=0.8)
+        axis.set_ylabel(_text(name))
+    axes[-1].set_xlabel("draw")
+    return figure
+
+
 def intervals(names: Array, estimates: Floats, lower: Floats, upper: Floats) -> Any:
     """A panel for each parameter, with a bar for each of its numbers."""
     from matplotlib import pyplot

@@ -159,6 +159,23 @@ def test_posterior_paths_have_the_right_frequencies(pattern):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
+def test_long_posterior_paths_agree_with_smoothing_and_ignore_the_cuts(pattern, monkeypatch):
+    rng = np.random.default_rng(6)
+    model = random_model("diagonal", pattern, 6, rng, spread=0.7)
+    y, actions = random_data(model, 3000, rng, gaps=0.2)
+    monkeypatch.setattr(batches, "_WORTH_CUTTING_NS", np.inf)
+    whole = model.sample_posterior(y, 300, 0, actions)
+    shares = (whole[:, :, None] == np.arange(6)).mean(0)
+    assert abs(shares - model.smooth(y, actions).probs).max() < 0.15
+    assert np.isfinite(model.log_joint(y, whole[0], actions))
+
+    monkeypatch.setattr(batches, "_WORTH_CUTTING_NS", 0)
+    monkeypatch.setattr(batches, "_WORTH_THREADS_NS", 0)
+    monkeypatch.setattr(batches, "_BATCH_ELEMENTS", 4096)
+    assert (model.sample_posterior(y, 5, 0, actions) == whole[:5]).all()
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
 def test_a_forecast_is_filtering_through_gaps(pattern, planning):
     rng = np.random.default_rng(5)
     model = random_model("poisson", pattern, 5, rng)

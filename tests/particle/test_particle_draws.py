@@ -5,7 +5,7 @@ from scipy import stats
 import latens as lt
 from latens.particle import kernels
 from latens.particle.generator import seeded
-from latens.particle.normal_kernels import EDGES
+from latens.random_kernels import EDGES
 
 SCHEMES = ["systematic", "stratified", "residual", "multinomial"]
 

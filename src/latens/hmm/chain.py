@@ -197,13 +197,14 @@ class Chain:
             initial[0, :n] = self.initial
         if kind is DenseSum:
             return DenseSum(self._placed(pattern.blank_panels, cells, self.moves), initial, n)
-        log_moves, nowhere = (
-            log(self.moves),
-            np.full((pattern.n_actions * n, pattern.width), -np.inf),
-        )
-        arrival_cells = (pattern.actions * n + pattern.targets) * pattern.width + pattern.sources
-        panels = self._placed(log(pattern.blank_panels), cells, log_moves)
-        return DenseMax(panels, log(initial), n, self._placed(nowhere, arrival_cells, log_moves))
+        panels = self._placed(log(pattern.blank_panels), cells, log(self.moves))
+        return DenseMax(panels, log(initial), n, log(self.arrivals()))
+
+    def arrivals(self) -> Floats:
+        """Row `action * K + j` holds the probabilities of the moves into j, padded."""
+        pattern = self.pattern
+        nowhere = np.zeros((pattern.n_actions * self.n_states, pattern.width))
+        return self._placed(nowhere, pattern.arrival_cells, self.moves)
 
     def _sparse_ring(self, kind: type, backward: bool) -> Ring:
         starts, sources, shared, slot, lane = self.pattern.slots(backward)

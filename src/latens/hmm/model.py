@@ -245,7 +245,10 @@ class HMM(checks.Frozen):
         n, random = checks.whole_number("n", n, 0), checks.generator(rng)
         data, job = self._prepare(y, inputs)
         check_size("these paths", n * data.n_steps)
-        return posterior.sample_paths(job, _per_step(data, job, tasks.LogFilter)[0], n, random)
+        stages = np.empty((n, data.n_steps), np.int64)
+        task = tasks.Draw(stages, random.integers(1 << 63, size=n)) if n else _SCORE
+        _run_or_raise(data, job, task)
+        return self._chain.states_of(stages)
 
     def fit(
         self,

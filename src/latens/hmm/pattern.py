@@ -66,6 +66,11 @@ class Pattern:
         return np.asarray((self.actions * self.width + self.sources) * self.width + self.targets)
 
     @cached_property
+    def arrival_cells(self) -> Ints:
+        """Places in `Chain.arrivals`."""
+        return np.asarray((self.actions * self.n_states + self.targets) * self.width + self.sources)
+
+    @cached_property
     def all_cells(self) -> Ints:
         """The places that `expect_densely` needs."""
         return np.array([self.panel_cells(False), self.panel_cells(True), self.count_cells])

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from latens.arrays import Array, Floats, Ints
+from latens.arrays import Floats, Ints
 from latens.emissions import Emission
 from latens.hmm.chain import Chain
 from latens.hmm.kernels import sampling, stepping
@@ -30,33 +30,17 @@ def pairwise_marginals(job: Job, log_filtered: Floats, smoothed: Floats) -> Floa
     return pairs
 
 
-def _backwards(job: Job) -> tuple[tuple[SparseMax, Array, Ints], tuple[Ints, Floats]]:
-    """What the kernels that walk backwards read, and their room to work in."""
-    chain, actions = job.chain.over(job.drivers)
-    ring, ends = chain.ring(SparseMax), np.zeros(len(job.rows), bool)
-    assert isinstance(ring, SparseMax)
-    ends[job.offsets[1:] - 1] = True
-    return (ring, ends, actions), (
-        np.empty(ring.n_states + 1, np.int64),
-        np.empty(ring.n_states + 1),
-    )
-
-
-def sample_paths(job: Job, log_filtered: Floats, n_paths: int, rng: np.random.Generator) -> Ints:
-    given, room = _backwards(job)
-    paths = np.empty((n_paths, len(log_filtered)), np.int64)
-    for path in paths:
-        sampling.sample_backwards(*given, log_filtered, rng.random(len(path)), *room, path)
-    return job.chain.states_of(paths)
-
-
 def best_paths(job: Job, best_scores: Floats, n_paths: int) -> list[tuple[Ints, float]]:
     """The best paths, and how much each loses against the first.
 
     Read backwards, any other path follows a better one, takes one other state, and from there
     the best way again. So each path found offers its cheapest such turns to a heap.
     """
-    (given, room), (n_steps, n_stages) = _backwards(job), best_scores.shape
+    (chain, actions), (n_steps, n_stages) = job.chain.over(job.drivers), best_scores.shape
+    ring, ends = chain.ring(SparseMax), np.zeros(n_steps, bool)
+    assert isinstance(ring, SparseMax)
+    ends[job.offsets[1:] - 1] = True
+    room = np.empty(n_stages + 1, np.int64), np.empty(n_stages + 1)
     found: list[tuple[Ints, float]] = []
     heap = [(0.0, -1, n_steps, 0)]
     while heap and len(found) < n_paths:
@@ -64,7 +48,7 @@ def best_paths(job: Job, best_scores: Floats, n_paths: int) -> list[tuple[Ints, 
         path = found[parent][0].copy() if found else np.empty(n_steps, np.int64)
         path[turn : turn + 1] = state
         losses = np.full((turn, n_stages), np.inf)
-        sampling.complete_path(*given, best_scores, *room, path, losses)
+        sampling.complete_path(ring, ends, actions, best_scores, *room, path, losses)
         wanted = min(n_paths - len(found), losses.size)
         cells = np.argpartition(losses, wanted - 1, axis=None)[:wanted] if turn else np.empty(0)
         for step, other in (divmod(int(cell), int(n_stages)) for cell in cells):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from latens.arrays import Array, Floats
+from latens.arrays import Array, Floats, Ints
 from latens.hmm.kernels.rings import FIRST, START
 from latens.hmm.trellis import Trellis
 
@@ -119,6 +119,19 @@ class Decode(PerStep):
 
     def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
         return None, trellis.write_path(self._part(trellis), ending)
+
+
+class Draw(PerStep):
+    """Paths (n, T) from the posterior. Each follows from its key alone, however time is cut."""
+
+    looks_ahead = True
+
+    def __init__(self, out: Ints, keys: Ints) -> None:
+        self.out, self.keys = out, keys
+
+    def finish(self, trellis: Trellis, ending: Floats | None) -> Finished:
+        part = self.out[:, trellis.batch.start : trellis.batch.stop]
+        return None, trellis.write_draws(part, self.keys, ending)
 
 
 class Expect(Score):

@@ -1,7 +1,7 @@
 """The messages of one batch: the forward pass, and the ways to finish from it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from latens.emissions import kernels as emission_kernels
 from latens.emissions.base import Emission, Rows, Statistics
 from latens.hmm.batches import Batch
 from latens.hmm.chain import Chain
-from latens.hmm.kernels import sweep
+from latens.hmm.kernels import sampling, sweep
 from latens.hmm.kernels.counts import STRIP_ROWS
 from latens.hmm.kernels.rings import (
     END,
@@ -253,3 +253,19 @@ class Trellis:
         edges = np.empty((len(beyond), 2, 1))
         edges[:, 0, 0], edges[:, 1, 0] = out[batch.wanted_starts() - batch.start], beyond
         return edges
+
+    def write_draws(self, out: Ints, keys: Ints, ending: Floats | None) -> Floats | None:
+        """As `write_path`, for paths (n, rows) from the posterior. Each has a random key."""
+        batch, chain, n_states = self.batch, self.chain, self.ring.n_states
+        ring: Any
+        if isinstance(self.ring, DenseSum):
+            ring, messages = sampling.Arrivals(chain.arrivals(), n_states), self.alpha
+        else:
+            ring, messages = chain.ring(SparseMax), self.log_filtered(np.arange(batch.n_rows))
+        given = (ring, batch.windows, self.actions, messages)
+        room = np.empty(n_states + 1, np.int64), np.empty(n_states + 1)
+        edges = np.empty((len(keys), len(batch.windows), 2))
+        for n, key in enumerate(keys.tolist()):
+            last = -1 if ending is None else int(ending[n])
+            sampling.draw_backwards(*given, key, batch.start, last, room, out[n], edges[n])
+        return edges.transpose(1, 2, 0) if batch.is_cut else None

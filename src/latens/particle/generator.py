@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latens.arrays import Floats
-from latens.particle.normal_kernels import fill_normal
+from latens.random_kernels import fill_normal
 
 _NUMBER = (float, int)
 

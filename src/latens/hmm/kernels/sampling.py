@@ -1,13 +1,16 @@
-"""Paths: drawn from the chain or the posterior, given uniform numbers, or next to the best."""
+"""Paths: drawn from the chain or the posterior, or next to the best."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latens.arrays import GROUP, Array, Floats, Ints
-from latens.hmm.kernels.rings import SparseMax
+from latens.hmm.kernels.rings import END, START, STOP, SparseMax
 from latens.hmm.kernels.stepping import row_of
-from latens.jit import inlined, kernel
+from latens.jit import generic, inlined, kernel, version
+from latens.random_kernels import uniform_at
+from latens.simd import group_of, item, keep_loops_rolled, load, multiply_add, total
 
 
 @kernel
@@ -35,21 +38,19 @@ def walk(
 @inlined
 def _list_choices(
     ring: SparseMax,
-    actions: Ints,
     messages: Floats,
-    path: Ints,
     t: int,
-    is_last: bool,
+    action: int,
+    following: int,
     states: Ints,
     scores: Floats,
 ) -> int:
-    """List the states at `t` from which the rest of `path` follows, with their log-weights."""
-    if is_last:
+    """List the states at `t` that lead to `following`, or all for -1, with their log-weights."""
+    if following < 0:
         for state in range(ring.n_states):
             states[state], scores[state] = state, messages[t, state]
         return ring.n_states
-    action = actions[t + 1] if len(actions) else 0
-    group, lane = path[t + 1] // GROUP, path[t + 1] % GROUP
+    group, lane = following // GROUP, following % GROUP
     first, stop = ring.starts[action, group], ring.starts[action, group + 1]
     for n in range(stop - first):
         states[n] = ring.sources[first + n, lane]
@@ -57,33 +58,97 @@ def _list_choices(
     return int(stop - first)
 
 
+class Arrivals(NamedTuple):
+    """Row `action * K + j` of `moves` holds the probabilities of the moves into j."""
+
+    moves: Floats
+    n_states: int
+
+
+@generic
+def _draw_state(
+    ring: Any, messages: Floats, t: int, action: int, following: int, key: int, row: int, room: Any
+) -> int:
+    """The state at `t` given the `following` one, or -1 for none, by the random numbers of `row`.
+
+    Two paths that use the same numbers soon meet, wherever they began.
+    """
+    states, scores = room
+    best = 0
+    for n in range(_list_choices(ring, messages, t, action, following, states, scores)):
+        if scores[n] > -np.inf:
+            # Gumbel's trick, which gives each state its own number.
+            u = uniform_at(key, row * ring.n_states + states[n])
+            scores[n] -= math.log(-math.log1p(-u))
+        best = n if scores[n] > scores[best] else best
+    return int(states[best])
+
+
+_BEFORE = np.repeat([[1.0, 0.0]], GROUP, 1)
+
+
+@version(_draw_state, Arrivals)
+def _draw_densely(
+    ring: Any, messages: Floats, t: int, action: int, following: int, key: int, row: int, room: Any
+) -> int:
+    u, into = uniform_at(key, row), action * ring.n_states + following
+    before = sums = group_of(0.0)
+    for j in range(0, messages.shape[1], GROUP):
+        weights = load(messages, t, j)
+        if following >= 0:
+            weights = weights * load(ring.moves, into, j)
+        mask = load(_BEFORE, 0, GROUP - min(max(following - j, 0), GROUP))
+        before, sums = multiply_add(weights, mask, before), sums + weights
+    # Most steps stay. A branch that says so lets the next step begin before this one ends.
+    past = total(sums * u - before)
+    if following >= 0 and 0 <= past < item(messages, t, following) * item(
+        ring.moves, into, following
+    ):
+        return following
+    remaining, chosen = u * total(sums), 0
+    for state in range(ring.n_states):
+        weight = item(messages, t, state) * (item(ring.moves, into, state) if following >= 0 else 1)
+        chosen = state if (weight > 0) & (remaining >= 0) else chosen
+        remaining -= weight
+    return chosen
+
+
 @kernel
-def sample_backwards(
-    ring: SparseMax,
-    ends: Array,
+def draw_backwards(
+    ring: Arrivals | SparseMax,
+    windows: Ints,
     actions: Ints,
-    log_filtered: Floats,
-    uniforms: Floats,
-    states: Ints,
-    weights: Floats,
+    messages: Floats,
+    key: int,
+    first_row: int,
+    ending: int,
+    room: tuple[Ints, Floats],
     path: Ints,
+    edges: Floats,
 ) -> None:
-    """Draw each state given the next one. `states` and `weights` are room for K + 1 numbers."""
-    for t in range(len(path) - 1, -1, -1):
-        n_choices = _list_choices(ring, actions, log_filtered, path, t, ends[t], states, weights)
-        top, mass = -np.inf, 0.0
-        for n in range(n_choices):
-            top = max(top, weights[n])
-        for n in range(n_choices):
-            weights[n] = math.exp(weights[n] - top)
-            mass += weights[n]
-        remaining = uniforms[t] * mass
-        for n in range(n_choices):
-            if weights[n] > 0:
-                path[t] = states[n]
-                remaining -= weights[n]
-                if remaining < 0:
-                    break
+    """Draw the wanted rows' states from filtered `messages`, which are logarithms for `SparseMax`.
+
+    `first_row` is the path's place in the data, and `ending` the state at the last row, or -1.
+    `edges` (windows, 2) receives the states at each window's start, and just beyond its stop.
+    """
+    keep_loops_rolled()
+    at = len(path)
+    for w in range(len(windows) - 1, -1, -1):
+        start, stop, last = windows[w, START], windows[w, STOP], windows[w, END] - 1
+        at -= stop - start
+        state, edges[w, 1] = -1, 0
+        for t in range(last, start - 1, -1):
+            action = actions[t + 1] if len(actions) and t < last else 0
+            row = first_row + at + t - start
+            if t == last and ending >= 0:
+                state = ending
+            else:
+                state = _draw_state(ring, messages, t, action, state, key, row, room)
+            if t < stop:
+                path[np.uint64(at + t - start)] = state
+            else:
+                edges[w, 1] = state
+        edges[w, 0] = state
 
 
 @kernel
@@ -99,7 +164,9 @@ def complete_path(
 ) -> None:
     """Fill in the best first `len(losses)` states of `path`, and what each other choice loses."""
     for t in range(len(losses) - 1, -1, -1):
-        n_choices = _list_choices(ring, actions, best_scores, path, t, ends[t], states, scores)
+        action = actions[t + 1] if len(actions) and not ends[t] else 0
+        following = -1 if ends[t] else path[t + 1]
+        n_choices = _list_choices(ring, best_scores, t, action, following, states, scores)
         best = 0
         for n in range(n_choices):
             best = n if scores[n] > scores[best] else best

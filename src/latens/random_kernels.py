@@ -1,4 +1,8 @@
-"""Normal variates by Marsaglia and Tsang's ziggurat, from the bit generator SFC64."""
+"""Random numbers inside kernels, from the bit generator SFC64.
+
+A `stream` is its four words, which each draw advances. Normal variates come from Marsaglia and
+Tsang's ziggurat, and gamma variates from their squeeze.
+"""
 
 import math
 from typing import Any
@@ -13,6 +17,9 @@ _TAIL = 4.038849846109505
 """Where the base layer ends, if all layers are to have the same area and reach the top."""
 
 _1, _3, _11, _24, _40, _MASK = (np.uint64(value) for value in (1, 3, 11, 24, 40, _LAYERS - 1))
+_27, _30, _31 = np.uint64(27), np.uint64(30), np.uint64(31)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MIX, _SECOND_MIX = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 def _layer_edges() -> Floats:
@@ -27,6 +34,11 @@ def _layer_edges() -> Floats:
 
 EDGES = _layer_edges()
 _HEIGHTS, _STEPS = np.exp(-(EDGES**2) / 2), EDGES * 2.0**-52
+
+
+def stream_from(rng: np.random.Generator) -> Array:
+    """For a generator of 64-bit words, as those of `latens.mcmc` are."""
+    return np.asarray(rng.bit_generator.random_raw(4))
 
 
 @inlined
@@ -83,3 +95,63 @@ def fill_normal(seed: Array, centre: float, scale: float, out: Floats) -> None:
         x, state = _settle(x, layer, state)
         out[at] = centre + scale * x
         at += 1
+
+
+@inlined
+def uniform(stream: Array) -> float:
+    """In (0, 1]."""
+    u, state = _uniform((stream[0], stream[1], stream[2], stream[3]))
+    stream[0], stream[1], stream[2], stream[3] = state
+    return u
+
+
+@inlined
+def uniform_at(key: int, place: int) -> float:
+    """Number `place` of a sequence in [0, 1), by SplitMix64. Threads can draw them in any order."""
+    bits = np.uint64(key) + np.uint64(place) * _GOLDEN
+    bits = (bits ^ (bits >> _30)) * _FIRST_MIX
+    bits = (bits ^ (bits >> _27)) * _SECOND_MIX
+    return float(np.int64((bits ^ (bits >> _31)) >> _11) * 2.0**-53)
+
+
+@kernel
+def normal(stream: Array) -> float:
+    x, layer, state = _in_a_layer((stream[0], stream[1], stream[2], stream[3]))
+    x, state = _settle(x, layer, state)
+    stream[0], stream[1], stream[2], stream[3] = state
+    return x
+
+
+@kernel
+def gamma(stream: Array, shape: float) -> float:
+    """With a scale of 1. Under a shape of about 0.02 it often rounds to zero; see `log_gamma`."""
+    factor = 1.0
+    if shape < 1:
+        factor, shape = math.exp(math.log(uniform(stream)) / shape), shape + 1
+    d = shape - 1 / 3
+    c = 1 / math.sqrt(9 * d)
+    while True:
+        x = normal(stream)
+        v = (1 + c * x) ** 3
+        if v != v:
+            return v
+        if v > 0:
+            u = uniform(stream)
+            if u < 1 - 0.0331 * x**4 or math.log(u) < x * x / 2 + d * (1 - v + math.log(v)):
+                return factor * d * v
+
+
+@kernel
+def log_gamma(stream: Array, shape: float) -> float:
+    """The logarithm of a gamma variate, which is finite for the smallest shapes too."""
+    if shape >= 1:
+        return math.log(gamma(stream, shape))
+    return math.log(gamma(stream, shape + 1)) + math.log(uniform(stream)) / shape
+
+
+@kernel
+def log_beta(stream: Array, a: float, b: float) -> tuple[float, float]:
+    """log(x) and log(1 - x) of a beta variate x."""
+    first, second = log_gamma(stream, a), log_gamma(stream, b)
+    both = max(first, second) + math.log1p(math.exp(-abs(first - second)))
+    return first - both, second - both
