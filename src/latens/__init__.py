@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         ModelFileError,
         SamplingWarning,
     )
+    from latens.factorial.model import FactorialHMM
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
     from latens.hmm.semi_markov import SemiMarkov
@@ -71,6 +72,7 @@ __all__ = [
     "DataError",
     "DegeneracyWarning",
     "Emission",
+    "FactorialHMM",
     "Family",
     "Gamma",
     "Gaussian",
@@ -122,6 +124,7 @@ _MODULES = {
     "Poisson PoissonRegression Product StudentT VonMises check_family",
     "errors": "DataError DegeneracyWarning ImpossibleEvidenceError LatensError ModelError "
     "ModelFileError SamplingWarning",
+    "factorial.model": "FactorialHMM",
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",

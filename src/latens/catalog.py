@@ -26,6 +26,7 @@ _BUILT_IN = (HMM, *_FAMILIES, LogisticTransition, SemiMarkov, Tracker, Classifie
 
 # These load only when a file names them, so that commands for HMMs start no slower.
 _MODULES: dict[str, str] = {
+    "FactorialHMM": "latens",
     "GridMap": "latens.robot",
     "GridRobot": "latens.robot",
     "LinearGaussian": "latens",

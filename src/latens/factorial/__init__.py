@@ -1,0 +1,1 @@
+"""Factorial HMMs: independent chains whose contributions add up."""

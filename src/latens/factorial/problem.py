@@ -1,0 +1,143 @@
+"""A factorial model with its data, in the form that every method reads."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from latens.arrays import Array, Floats, Ints, log, read_only
+from latens.emissions import Gaussian
+from latens.errors import ImpossibleEvidenceError
+from latens.factorial.lattice import Evidence, Impossible, Lattice
+from latens.numeric import as_numbers
+from latens.sequences import Sequences, as_sequences
+
+if TYPE_CHECKING:
+    from latens.factorial.model import FactorialHMM
+
+_PIECE_NUMBERS = 1 << 20
+
+
+def normals(means: Floats, noise: Floats) -> Gaussian:
+    """For `means` (n, D), and variances (n, D) or covariances (n, D, D) known to be valid."""
+    kind: Any = "full" if noise.ndim == 3 else "diagonal"
+    return Gaussian._trusted(**Gaussian._fields(kind, means.copy(), noise.copy(), False))
+
+
+def evidence_of(densities: Gaussian, rows: Floats, temperature: float = 1.0) -> Evidence:
+    rows = read_only(rows)
+
+    def write(start: int, stop: int, out: Floats) -> None:
+        densities.write_log_density(rows[start:stop], out)
+        if temperature != 1:
+            out /= temperature
+
+    return write
+
+
+class Problem:
+    """`rows` (T, D) are the data less `base`, and `levels` each chain's means less its first.
+
+    That keeps an offset from costing digits, wherever the model holds it. `noise` is (D,) or
+    (D, D), and `spreads` is None, or else each chain's own noise in each state, in that form.
+    """
+
+    def __init__(self, model: "FactorialHMM", y: Any) -> None:
+        self.model, self.sizes = model, model.n_states
+        self.data: Sequences = as_sequences(y, None, model.columns)
+        with self.data.naming_rows():
+            self.y = as_numbers(self.data.values, model.n_dims)
+        self.n_steps = len(self.y)
+        self.opens = np.zeros(self.n_steps + 1, bool)
+        self.opens[self.data.offsets] = True
+        self.levels = [means - means[0] for means in model._means]
+        self.base = model._offset + sum(means[0] for means in model._means)
+        self.rows: Floats = self.y - self.base
+        self.noise, self.spreads = model._noise, model._spreads
+        self.firsts: Ints = np.cumsum([0, *self.sizes])
+        """Where each chain's states begin, when all S are stacked."""
+
+    @cached_property
+    def observed(self) -> Array:
+        return np.asarray(self.y == self.y)
+
+    @property
+    def n_joint(self) -> int:
+        return math.prod(self.sizes)
+
+    def by_chain(self, stacked: Floats) -> list[Floats]:
+        return np.split(stacked, self.firsts[1:-1], axis=-1)
+
+    @contextmanager
+    def naming_steps(self) -> Iterator[None]:
+        try:
+            yield
+        except Impossible as error:
+            sequence, step, place = self.data.locate(row := error.args[0])
+            raise ImpossibleEvidenceError.at(place, row, sequence, step) from None
+
+    def lattice(self, chains: Sequence[int]) -> Lattice:
+        return self.model._lattice(tuple(chains))
+
+    def means_at(self, states: Ints, chains: Sequence[int] | None = None) -> Floats:
+        """The summed levels (n, D) for rows of states, of all chains or of those listed."""
+        return _summed(self.levels, states, chains)
+
+    def noise_at(self, states: Ints) -> Floats:
+        """The whole noise, (n, D) or (n, D, D), for rows of all chains' states."""
+        if self.spreads is None:
+            return np.broadcast_to(self.noise, (len(states), *self.noise.shape))
+        return self.noise + _summed(self.spreads, states, None)
+
+    def _pulls(self, steps: Array, states: Ints) -> tuple[Floats, Floats]:
+        """The residuals times their precision, and their log-densities; gaps count for nothing."""
+        seen, noise = self.observed[steps], self.noise_at(states)
+        residuals = np.where(seen, self.rows[steps] - self.means_at(states), 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if noise.ndim == 2:
+                pulls, volumes = residuals / noise, (np.log(noise) * seen).sum(1)
+            else:
+                noise = np.where(seen[:, None] & seen[..., None], noise, np.eye(seen.shape[1]))
+                pulls = np.asarray(np.linalg.solve(noise, residuals[..., None]))[..., 0]
+                volumes = np.linalg.slogdet(noise)[1]
+            distances = (pulls * residuals).sum(1)
+        return pulls, -(distances + volumes + seen.sum(1) * math.log(math.tau)) / 2
+
+    def _pieces(self, n: int) -> list[slice]:
+        length = max(1, _PIECE_NUMBERS // self.noise.size)
+        return [slice(start, start + length) for start in range(0, n, length)]
+
+    def shares(self, steps: Array, states: Ints) -> Floats:
+        """How far each chain is expected to be from its state's mean, (n, M, D).
+
+        What the states' means leave unexplained is shared out by the states' own noise.
+        """
+        out = np.zeros((*states.shape, self.y.shape[1]))
+        for piece in self._pieces(len(steps)) if self.spreads else ():
+            pulls = self._pulls(steps[piece], states[piece])[0]
+            for m, spread in enumerate(self.spreads or ()):
+                own = spread[states[piece, m]]
+                out[piece, m] = own * pulls if own.ndim == 2 else (own @ pulls[..., None])[..., 0]
+        return out
+
+    def log_joint(self, states: Ints) -> float:
+        """log p(y, states) for a path (T, M)."""
+        steps, opens, model = np.arange(self.n_steps), self.opens[:-1], self.model
+        total = sum(self._pulls(steps[at], states[at])[1].sum() for at in self._pieces(len(steps)))
+        for path, initial, transition in zip(
+            states.T, model.initial, model.transition, strict=True
+        ):
+            moves = log(transition).ravel()[np.roll(path, 1) * len(initial) + path]
+            moves[opens] = log(initial)[path[opens]]
+            total += moves.sum()
+        return float(total)
+
+
+def _summed(parts: Sequence[Floats], states: Ints, chains: Sequence[int] | None) -> Floats:
+    total = np.zeros((len(states), *parts[0].shape[1:]))
+    for chain, own in zip(range(len(parts)) if chains is None else chains, states.T, strict=True):
+        total += parts[chain].take(own, 0)
+    return total
