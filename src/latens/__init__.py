@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         ModelFileError,
         SamplingWarning,
     )
+    from latens.factorial.fit import fit_factorial
     from latens.factorial.model import FactorialHMM
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
@@ -104,6 +105,7 @@ __all__ = [
     "constant_velocity",
     "cross_validate",
     "fit_classifier",
+    "fit_factorial",
     "fit_hmm",
     "fit_track",
     "load",
@@ -124,6 +126,7 @@ _MODULES = {
     "Poisson PoissonRegression Product StudentT VonMises check_family",
     "errors": "DataError DegeneracyWarning ImpossibleEvidenceError LatensError ModelError "
     "ModelFileError SamplingWarning",
+    "factorial.fit": "fit_factorial",
     "factorial.model": "FactorialHMM",
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",

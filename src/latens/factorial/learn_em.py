@@ -1,0 +1,107 @@
+"""EM for a factorial HMM in standard units."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from latens.arrays import Floats
+from latens.factorial.expectations import Expectations, expect
+from latens.factorial.learn_data import Signal
+from latens.factorial.model import FactorialHMM
+
+_PRIOR_STARTS = 5.0
+
+
+class Climb:
+    """One run of EM, which can be compared with others and taken further.
+
+    `expected` belongs to `model`. The initial probabilities stay as they are: few sequences say
+    too little about them.
+    """
+
+    def __init__(
+        self,
+        signal: Signal,
+        model: FactorialHMM,
+        is_exact: bool,
+        start: Sequence[Floats] | None = None,
+    ) -> None:
+        self.signal, self.model = signal, model
+        self.method: Literal["exact", "mean-field"] = "exact" if is_exact else "mean-field"
+        self.expected = expect(model, signal.sequences, self.method, start)
+        self.history = [self.expected.score]
+
+    @property
+    def score(self) -> float:
+        return self.history[-1]
+
+    @property
+    def remaining(self) -> float:
+        """What further steps should gain, if their gains shrink as the last two did."""
+        if len(self.history) < 3:
+            return math.inf
+        before, last = np.diff(self.history[-3:]).tolist()
+        return last * (min(last / (before - last), 100) if 0 < last < before else 100)
+
+    def step(self) -> None:
+        self.model = maximised(self.signal, self.expected, self.model.initial)
+        self.expected = expect(self.model, self.signal.sequences, self.method, self.expected.probs)
+        self.history.append(self.expected.score)
+
+    def run(self, most: int, tol: float) -> "Climb":
+        for _ in range(most):
+            if self.remaining < tol:
+                break
+            self.step()
+        return self
+
+
+def maximised(
+    signal: Signal, expected: Expectations, initial: Sequence[Floats] | None = None
+) -> FactorialHMM:
+    """The M-step, over the noises and transitions that are above their floors."""
+    ss, ys, yy, counts = expected.ss, expected.ys, expected.yy, expected.counts
+    # Each chain's indicators add up to one, so the equations are singular.
+    sizes = np.sqrt(np.maximum(ss.diagonal(axis1=1, axis2=2), 1e-9))
+    scaling = sizes[:, None] * sizes[..., None]
+    inverse = np.linalg.pinv(ss / scaling, 1e-12, hermitian=True) / scaling
+    weights = (inverse @ ys[..., None])[..., 0]
+    left = yy - weights @ ys.T
+    noise = left / counts[0] if signal.is_full else left.diagonal() / np.maximum(counts, 1)
+    means = np.split(weights.T, np.cumsum([len(own) for own in expected.moves])[:-1])
+    least = 0.01 / (len(signal.y) + 10 * max(map(len, means)))
+    return FactorialHMM(
+        initial or beginnings(expected),
+        [_rows_above(own, least) for own in expected.moves],
+        means,
+        floored(noise, signal.floors),
+    )
+
+
+def beginnings(expected: Expectations) -> list[Floats]:
+    """The sequences' first states, drawn towards each state's share of all steps."""
+    shares = [(own.sum(1) + 1) / (own.sum() + len(own)) for own in expected.moves]
+    counts = [own + _PRIOR_STARTS * s for own, s in zip(expected.firsts, shares, strict=True)]
+    return [own / own.sum() for own in counts]
+
+
+def floored(noise: Floats, floors: Floats) -> Floats:
+    if noise.ndim == 1:
+        return np.maximum(noise, floors)
+    scaling = np.sqrt(floors * floors[:, None])
+    values, vectors = np.linalg.eigh((noise + noise.T) / 2 / scaling)
+    return np.asarray(vectors * np.maximum(values, 1) @ vectors.T * scaling)
+
+
+def _rows_above(counts: Floats, least: float) -> Floats:
+    """The likeliest rows of probabilities with none under `least`."""
+    counts = counts + 1e-100
+    rows = counts / counts.sum(1, keepdims=True)
+    while (rows < least).any():
+        is_low = rows <= least
+        free = np.where(is_low, 0, counts)
+        room = 1 - least * is_low.sum(1, keepdims=True)
+        rows = np.where(is_low, least, free * room / free.sum(1, keepdims=True))
+    return np.asarray(rows)
