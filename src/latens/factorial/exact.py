@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from latens.arrays import Floats, Ints
+from latens.arrays import Floats, Ints, log, read_only
 from latens.errors import ModelError
 from latens.factorial.lattice import Reader
-from latens.factorial.problem import Problem, evidence_of, normals
+from latens.factorial.problem import Problem, Weighted, evidence_of, normals
 
 MOST_JOINT_STATES = 1 << 18
 MOST_HELD = 1 << 25
@@ -17,9 +17,9 @@ MOST_HELD = 1 << 25
 _NEGLIGIBLE = 1e-15
 
 
-def obstacle(problem: Problem, n_steps: int | None = None) -> str | None:
+def obstacle(problem: Problem) -> str | None:
     """Why exact inference is refused, if it is."""
-    n_joint, n_steps = problem.n_joint, problem.n_steps if n_steps is None else n_steps
+    n_joint, n_steps = problem.n_joint, problem.n_steps
     if n_joint > MOST_JOINT_STATES:
         count = f"{n_joint:,}" if n_joint < 1e15 else f"about 1e{math.log10(n_joint):.0f}"
         return f"the chains have {count} joint states, and the limit is {MOST_JOINT_STATES:,}"
@@ -87,6 +87,24 @@ class Exact:
     def smooth(self) -> tuple[Floats, Floats | None, float]:
         read, probs, shares = self.reader()
         return probs, shares, self.lattice.smooth(*self.given, read)[0]
+
+    def step(self, before: Weighted | None, row: Floats) -> tuple[Weighted, float]:
+        """For a stream: the joint states after one more row, and that row's score."""
+        logs = self.lattice.log_initial if before is None else self.lattice.moved(before.logs)
+        fits = np.empty((1, len(logs)))
+        self.densities.write_log_density(read_only(row), fits)
+        return Weighted(self.states, logs).given(fits[0])
+
+    def lasts(self) -> list[Weighted]:
+        """The filtered joint states at the end of each sequence that is not empty."""
+        found: list[Weighted] = []
+
+        def read(start: int, joint: Floats) -> None:
+            ends = self.problem.opens[start + 1 :][: len(joint)]
+            found.extend(Weighted(self.states, logs) for logs in log(joint[ends]))
+
+        self.lattice.filter(*self.given, read)
+        return found
 
     def viterbi(self) -> tuple[Ints, float]:
         path, score = self.lattice.viterbi(*self.given)

@@ -1,33 +1,38 @@
 """The factorial hidden Markov model and its verbs."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from latens import checks
-from latens.arrays import Floats, Seed
+from latens.arrays import Floats, Ints, Seed
 from latens.emissions import Gaussian
-from latens.errors import ModelError
-from latens.factorial import mean_field, parts
+from latens.errors import DataError, ModelError
+from latens.factorial import methods, validation
+from latens.factorial.beam import Beam
 from latens.factorial.exact import Exact
-from latens.factorial.lattice import Lattice
+from latens.factorial.forecast import FactorialForecast, project
+from latens.factorial.lattice import Impossible, Lattice
+from latens.factorial.online import OnlineFactorial
 from latens.factorial.problem import Problem
+from latens.factorial.remainder import add_remainder
 from latens.factorial.results import (
     FactorialPath,
     FactorialPosterior,
     FactorialSample,
     Score,
     levels_along,
-    padded_probs,
 )
+from latens.factorial.sources import composed
 from latens.hmm.chain import Chain
 from latens.hmm.model import HMM
 from latens.hmm.steps import NONE
+from latens.mcmc import Options
 from latens.storage import Savable
 
 MOST_FLATTENED = 4096
@@ -80,27 +85,29 @@ class FactorialHMM(checks.Frozen, Savable):
         states: Iterable[Iterable[Hashable] | None] | None = None,
         columns: Iterable[str] | None = None,
     ) -> None:
-        initial = parts.per_chain("initial", initial)
+        initial = validation.per_chain("initial", initial)
         n_chains = len(initial)
         names = checks.labels("names", range(n_chains) if names is None else names, n_chains)
         given: dict[str, Any] = {"transition": transition, "means": means}
         for name, optional in (("state_noise", state_noise), ("states", states)):
             given[name] = [None] * n_chains if optional is None else optional
-        listed = [parts.per_chain(name, own, n_chains) for name, own in given.items()]
+        listed = [validation.per_chain(name, own, n_chains) for name, own in given.items()]
         chains, spreads, labels, n_dims, is_flat = [], [], [], 0, True
         for name, *chain, spread, own in zip(names, initial, *listed, strict=True):
-            with parts.in_chain(name):
-                start, moves, levels = parts.check_chain(*chain)
+            with validation.in_chain(name):
+                start, moves, levels = validation.check_chain(*chain)
                 size, is_flat = len(start), is_flat and levels.ndim == 1
                 levels = levels.reshape(size, -1)
                 if (n_dims := n_dims or levels.shape[1]) != levels.shape[1]:
                     raise ModelError(f"means has {levels.shape[1]} columns, and not {n_dims}")
                 spread = 0.0 if spread is None else spread
-                spreads.append(parts.check_noise("state_noise", spread, (size,), n_dims))
+                spreads.append(validation.check_noise("state_noise", spread, (size,), n_dims))
                 labels.append(checks.labels("states", range(size) if own is None else own, size))
                 chains.append((start, moves, levels))
-        shared, spreads = parts.alike(parts.check_noise("noise", noise, (), n_dims), spreads)
-        parts.check_positive(shared, spreads)
+        shared, spreads = validation.alike(
+            validation.check_noise("noise", noise, (), n_dims), spreads
+        )
+        validation.check_positive(shared, spreads)
         columns = None if columns is None else checks.labels("columns", columns, n_dims)
         if not all(isinstance(name, str) for name in columns or ()):
             raise ModelError("columns must be strings")
@@ -110,12 +117,46 @@ class FactorialHMM(checks.Frozen, Savable):
             names=names,
             states=tuple(labels),
             columns=columns,
-            _offset=parts.check_offset(offset, n_dims),
+            _offset=validation.check_offset(offset, n_dims),
             _noise=shared,
             _spreads=spreads if any(own.any() for own in spreads) else None,
             _is_flat=is_flat,
             _lattices={},
         )
+
+    @classmethod
+    def compose(
+        cls,
+        sources: Mapping[Any, Any] | Iterable[Any],
+        noise: ArrayLike = 0.0,
+        *,
+        offset: ArrayLike = 0.0,
+        columns: Iterable[str] | None = None,
+    ) -> "FactorialHMM":
+        """The sum of Gaussian HMMs, or of their fits: a list, or a dict by name.
+
+        Each state keeps its own variances, and they add up. If the total holds more than these
+        sources, go on with `with_remainder`.
+        """
+        return cls(**composed(sources, columns), noise=noise, offset=offset)
+
+    def with_remainder(
+        self,
+        total: Any,
+        parts: Any = None,
+        *,
+        n_states: int | Literal["auto"] = "auto",
+        name: Hashable = "remainder",
+        noise: ArrayLike | None = None,
+        rng: Seed = 0,
+    ) -> "FactorialHMM":
+        """This model with one more chain, learned from what its chains leave over of `total`.
+
+        `parts` holds the chains' measured contributions at the same steps, if they are known: a
+        frame or dict by name, or an array shaped like `contributions`. `noise` is added to the
+        shared noise; by default, it allows for how uneven the remainder is.
+        """
+        return add_remainder(Problem(self, total), parts, n_states, name, noise, rng)
 
     @property
     def n_chains(self) -> int:
@@ -157,34 +198,91 @@ class FactorialHMM(checks.Frozen, Savable):
     def column_index(self, column: Any) -> int:
         return _index("column", column, self.column_names)
 
-    def log_likelihood(self, y: Any, *, method: str = "exact") -> Score:
-        problem = Problem(self, y)
-        if method == "mean-field":
-            return Score(mean_field.solve(problem).bound, method, "bound")
-        return Score(Exact(problem).log_likelihood())
+    def log_likelihood(
+        self, y: Any, *, method: str = "auto", clusters: Any = None, width: int | None = None
+    ) -> Score:
+        """log p(y), or -inf if `y` is impossible. The result is a float with `method` and `kind`.
 
-    def filter(self, y: Any) -> FactorialPosterior:
+        "exact"; "beam" and "mean-field" give lower bounds, and "boyen-koller" an estimate.
+        """
+        try:
+            return methods.score(Problem(self, y), method, clusters, width)
+        except Impossible:
+            return Score(-np.inf, method if method != "auto" else "beam", "bound")
+
+    def filter(
+        self, y: Any, *, method: str = "auto", clusters: Any = None, width: int | None = None
+    ) -> FactorialPosterior:
+        """P(each chain's state at t | y up to t), by "exact", "beam" or "boyen-koller".
+
+        `width` is the most joint states that the last two keep. `clusters` lists groups of chains
+        whose dependence Boyen and Koller's filter keeps from step to step.
+        """
         problem = Problem(self, y)
         with problem.naming_steps():
-            probs, shares, score = Exact(problem).filter()
-        return FactorialPosterior(problem, "exact", padded_probs(self, probs), Score(score), shares)
+            return methods.filtered(problem, method, clusters, width)
 
-    def smooth(self, y: Any, *, method: str = "exact") -> FactorialPosterior:
+    def smooth(
+        self,
+        y: Any,
+        *,
+        method: str = "auto",
+        width: int | None = None,
+        rng: Seed = 0,
+        **options: Unpack[Options],
+    ) -> FactorialPosterior:
+        """P(each chain's state at t | all of y), by "exact", "gibbs" or "mean-field".
+
+        The last two start from the path of a beam of that `width`. `options` go to `mcmc.run`.
+        """
         problem = Problem(self, y)
         with problem.naming_steps():
-            if method == "mean-field":
-                field = mean_field.solve(problem)
-                probs = padded_probs(self, np.hstack(field.probs))
-                return FactorialPosterior(
-                    problem, method, probs, Score(field.bound, method, "bound")
-                )
-            probs, shares, score = Exact(problem).smooth()
-        return FactorialPosterior(problem, "exact", padded_probs(self, probs), Score(score), shares)
+            return methods.smoothed(problem, method, width, rng, options)
 
-    def viterbi(self, y: Any, *, method: str = "exact") -> FactorialPath:
+    def viterbi(self, y: Any, *, method: str = "auto", width: int | None = None) -> FactorialPath:
+        """The best path, by "exact"; or a likely one, by "beam", "gibbs" or "mean-field"."""
         problem = Problem(self, y)
         with problem.naming_steps():
-            return FactorialPath(problem, "exact", *Exact(problem).viterbi())
+            return methods.decoded(problem, method, width)
+
+    def log_joint(self, y: Any, states: ArrayLike) -> float:
+        """log p(y, states) for a path of state indices, (T, M)."""
+        problem, path = Problem(self, y), np.asarray(states)
+        fits = path.shape == (problem.n_steps, self.n_chains) and path.dtype.kind in "iub"
+        if not (fits and ((path >= 0) & (path < self.n_states)).all()):
+            raise DataError(
+                f"states must be ({problem.n_steps}, {self.n_chains}) indices, with each chain's "
+                f"under its number of states, {self.n_states}"
+            )
+        return problem.log_joint(path.astype(np.int64))
+
+    def sample_posterior(
+        self,
+        y: Any,
+        n: int = 1,
+        rng: Seed = None,
+        *,
+        method: str = "auto",
+        **options: Unpack[Options],
+    ) -> Ints:
+        """`n` paths drawn from P(states | y), (n, T, M): independent by "exact", not by "gibbs"."""
+        n, problem = checks.whole_number("n", n, 0), Problem(self, y)
+        checks.check_size("these paths", n * problem.n_steps * self.n_chains)
+        with problem.naming_steps():
+            return methods.drawn(problem, n, method, rng, options)
+
+    def forecast(self, y: Any, steps: int = 1, *, method: str = "auto") -> FactorialForecast:
+        """The states and observations of the `steps` steps after `y`, by "exact" or "beam"."""
+        steps, problem = checks.whole_number("steps", steps, 1), Problem(self, y)
+        checks.check_size("this forecast", len(problem.data) * steps * sum(self.n_states))
+        method = methods.choose(problem, method, "beam")
+        with problem.naming_steps():
+            lasts = (Exact if method == "exact" else Beam)(problem).lasts()
+        return project(problem, method, lasts, steps)
+
+    def online(self, lag: int) -> OnlineFactorial:
+        """The filter that a `Tracker` drives."""
+        return OnlineFactorial(Problem(self, np.empty((0, self.n_dims))), lag)
 
     def sample(self, n: int, rng: Seed = None) -> FactorialSample:
         """Simulate `n` steps."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,44 @@ def evidence_of(densities: Gaussian, rows: Floats, temperature: float = 1.0) -> 
             out /= temperature
 
     return write
+
+
+def weigh(residuals: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    """Residuals (..., D) times their precision, and their log-densities; gaps count for nothing."""
+    seen = residuals == residuals
+    residuals = np.where(seen, residuals, 0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if noise.ndim == residuals.ndim:
+            pulls, terms = residuals / noise, np.log(math.tau * noise)
+        else:
+            noise = np.where(seen[..., None, :] & seen[..., None], noise, np.eye(seen.shape[-1]))
+            pulls = np.asarray(np.linalg.solve(noise, residuals[..., None]))[..., 0]
+            terms = np.log(math.tau * np.linalg.cholesky(noise).diagonal(0, -2, -1) ** 2)
+        return pulls, np.einsum("...d->...", pulls * residuals + terms * seen) / -2
+
+
+class Weighted(NamedTuple):
+    """A distribution over some joint states."""
+
+    states: Ints
+    """(n, M)"""
+    logs: Floats
+
+    def given(self, fits: Floats) -> tuple["Weighted", float]:
+        """After evidence with these log-densities, and its own log-probability."""
+        if not (peak := fits[self.logs > -np.inf].max()) > -np.inf:
+            return self, -np.inf
+        logs = self.logs + (fits - peak)
+        logs -= (best := logs.max())
+        mass = math.log(np.exp(logs).sum())
+        return Weighted(self.states, logs - mass), float(peak + best + mass)
+
+    def marginals(self, firsts: Ints) -> Floats:
+        """Each chain's probabilities, stacked."""
+        weights = np.exp(self.logs).repeat(self.states.shape[1])
+        return np.asarray(
+            np.bincount((self.states + firsts[:-1]).ravel(), weights, firsts[-1]), float
+        )
 
 
 class Problem:
@@ -86,25 +124,21 @@ class Problem:
         """The summed levels (n, D) for rows of states, of all chains or of those listed."""
         return _summed(self.levels, states, chains)
 
-    def noise_at(self, states: Ints) -> Floats:
-        """The whole noise, (n, D) or (n, D, D), for rows of all chains' states."""
+    def noise_at(self, states: Ints, chains: Sequence[int] | None = None) -> Floats:
+        """The shared noise with that of those chains, (n, D) or (n, D, D)."""
         if self.spreads is None:
             return np.broadcast_to(self.noise, (len(states), *self.noise.shape))
-        return self.noise + _summed(self.spreads, states, None)
+        return self.noise + _summed(self.spreads, states, chains)
+
+    def white_levels(self) -> list[Floats]:
+        """`levels` in units of the typical noise, for heuristics. Their squares stay finite."""
+        noise = self.noise + sum(own.mean(0) for own in self.spreads or ())
+        root = np.linalg.cholesky(noise if noise.ndim == 2 else np.diag(noise))
+        white = np.linalg.solve(root, np.vstack(self.levels).T).clip(-1e100, 1e100)
+        return [own.T for own in self.by_chain(np.asarray(white, float))]
 
     def _pulls(self, steps: Array, states: Ints) -> tuple[Floats, Floats]:
-        """The residuals times their precision, and their log-densities; gaps count for nothing."""
-        seen, noise = self.observed[steps], self.noise_at(states)
-        residuals = np.where(seen, self.rows[steps] - self.means_at(states), 0)
-        with np.errstate(over="ignore", invalid="ignore"):
-            if noise.ndim == 2:
-                pulls, volumes = residuals / noise, (np.log(noise) * seen).sum(1)
-            else:
-                noise = np.where(seen[:, None] & seen[..., None], noise, np.eye(seen.shape[1]))
-                pulls = np.asarray(np.linalg.solve(noise, residuals[..., None]))[..., 0]
-                volumes = np.linalg.slogdet(noise)[1]
-            distances = (pulls * residuals).sum(1)
-        return pulls, -(distances + volumes + seen.sum(1) * math.log(math.tau)) / 2
+        return weigh(self.rows[steps] - self.means_at(states), self.noise_at(states))
 
     def _pieces(self, n: int) -> list[slice]:
         length = max(1, _PIECE_NUMBERS // self.noise.size)

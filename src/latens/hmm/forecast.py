@@ -59,7 +59,7 @@ class Forecast:
 
         def quantiles(emission: Emission, probs: Floats) -> Floats:
             columns = [emission.marginal(d) for d in range(emission.n_dims)]
-            return np.column_stack([_mixture_quantile(column, probs, q) for column in columns])
+            return np.column_stack([mixture_quantile(column, probs, q) for column in columns])
 
         return self._each(quantiles)
 
@@ -134,7 +134,7 @@ def _variances(emission: Emission, probs: Floats) -> Floats:
     return np.asarray(np.einsum("tk,tkd->td", probs, np.where(probs[..., None] == 0, 0, spreads)))
 
 
-def _mixture_quantile(column: Emission, probs: Floats, q: float) -> Floats:
+def mixture_quantile(column: Emission, probs: Floats, q: float) -> Floats:
     means, variances = column.moments()
     if np.isnan(means).any():
         return np.full(len(probs), np.nan)

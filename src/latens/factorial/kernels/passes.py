@@ -304,7 +304,8 @@ def draw_back(
             weight = _combine_logs(stretch, t, work, 1, True, work)
         left, chosen = uniforms[t] * weight, 0
         for state in range(work.shape[1]):
-            if (own := item(work, 0, state)) > 0:
+            own = item(work, 0, state)
+            if own > 0:
                 chosen, left = state, left - own
                 if left < 0:
                     break

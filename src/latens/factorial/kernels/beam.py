@@ -1,0 +1,403 @@
+"""A short list of joint states, moved one chain at a time and pruned after each.
+
+A state that is half moved may fit the data badly and still be needed. Half of the list is
+therefore chosen by weight alone, and half by weight times fit, which counts for less while
+chains that could change it have yet to move.
+"""
+
+import math
+from typing import NamedTuple
+
+from latens.arrays import GROUP, Array, Floats, Ints
+from latens.jit import inlined, kernel
+from latens.math_kernels import logarithm
+from latens.simd import (
+    group_of,
+    keep_loops_rolled,
+    larger,
+    load,
+    multiply_add,
+    store,
+    total,
+    where_positive,
+)
+
+N_BINS = 128
+_BINS_PER_NAT = 4.0
+_NEGLIGIBLE = 36.0
+
+WEIGHT, FIT = range(2)
+KEY, ORIGIN, PARENT, STATE = range(4)
+ORDER, SPARE = range(2)
+READING, SEEN, PRECISION, SHARED, TRIAL = range(5)
+
+
+class Units(NamedTuple):
+    """Chains, or clusters of them, with all their states stacked."""
+
+    firsts: Ints
+    terms: Floats
+    """Each state's level in the first `span` columns, then any noise of its own."""
+    keys: Ints
+    """Random numbers whose exclusive or names a joint state."""
+    log_initial: Floats
+    log_moves: Floats
+    """The rows of the chains' matrices."""
+    axes: Ints
+    """For each chain: its unit, its number of states, its stride there, and its first row."""
+    noise: Floats
+    """(1, padded D), or (1, padded D D) if `is_full`."""
+    trust: Floats
+    """How much a fit counts once each unit has moved: at later steps, and at a first one."""
+    span: int
+    is_full: bool
+
+
+class Pool(NamedTuple):
+    """Room for twice as many joint states as are kept, and for their candidates."""
+
+    slots: Ints
+    """Row ORDER lists the live slots and then the free ones."""
+    states: Ints
+    sums: Floats
+    """The sum of each slot's terms and the shared noise, less the reading."""
+    values: Floats
+    """For each candidate, WEIGHT and FIT as logarithms. The live states are the first."""
+    links: Ints
+    table: Ints
+    bins: Ints
+    work: Floats
+    factor: Floats
+    beliefs: Floats
+    """For each of the units' states, a logarithm; then two rows of room."""
+
+
+class Records(NamedTuple):
+    """The joint states that were kept at each step."""
+
+    ends: Ints
+    scores: Floats
+    states: Ints
+    weights: Floats
+    origins: Ints
+    """Where, among those of the step before, each one's main predecessor is."""
+
+
+@kernel
+def _full_fit(units: Units, pool: Pool, sums: Floats, row: int, refactor: bool) -> float:
+    keep_loops_rolled()
+    factor, seen, n = pool.factor, pool.work[SEEN], pool.factor.shape[1]
+    if refactor:
+        own = sums[row, units.span :] if sums.shape[1] > units.span else units.noise[0]
+        for i in range(n):
+            for j in range(i + 1):
+                left = own[i * n + j] if seen[i] * seen[j] else 1.0 * (i == j)
+                for k in range(j):
+                    left -= factor[i, k] * factor[j, k]
+                factor[i, j] = left * factor[j, j] if j < i else 1 / math.sqrt(left)
+            factor[n + 1, i] = seen[i] * math.log(factor[i, i] ** -2 * math.tau)
+    distance = 0.0
+    for i in range(n):
+        left = sums[row, i] * seen[i]
+        for k in range(i):
+            left -= factor[i, k] * factor[n, k]
+        factor[n, i] = left * factor[i, i]
+        distance += factor[n, i] ** 2 + factor[n + 1, i]
+    return -distance / 2 if distance == distance else -math.inf
+
+
+@inlined
+def _fit(units: Units, pool: Pool, sums: Floats, row: int) -> float:
+    """The reading's log-density in the joint state that has these sums."""
+    varies, work = sums.shape[1] > units.span, pool.work
+    if units.is_full:
+        return _full_fit(units, pool, sums, row, varies)
+    distance = group_of(0.0)
+    for at in range(0, units.span, GROUP):
+        gap = load(sums, row, at)
+        if varies:
+            variance = larger(load(sums, row, units.span + at), 1e-300)
+            own = gap * gap / variance + logarithm(variance * math.tau)
+        else:
+            own = multiply_add(gap * gap, load(work, PRECISION, at), load(work, SHARED, at))
+        distance = distance + where_positive(load(work, SEEN, at), own, 0.0)
+    return -total(distance) / 2
+
+
+@kernel
+def _refresh(units: Units, pool: Pool, n: int) -> None:
+    """Work out the live states' sums and fits anew, so that rounding does not add up."""
+    for place in range(n):
+        slot = pool.slots[ORDER, place]
+        for at in range(0, pool.sums.shape[1], GROUP):
+            own = load(pool.work, READING, at)
+            for unit in range(pool.states.shape[1]):
+                own = own + load(units.terms, pool.states[slot, unit], at)
+            store(pool.sums, slot, at, own)
+        pool.values[place, FIT] = _fit(units, pool, pool.sums, slot)
+
+
+@inlined
+def _read(units: Units, pool: Pool, rows: Floats, t: int) -> None:
+    work, changed = pool.work, False
+    for d in range(rows.shape[1]):
+        seen = rows[t, d] == rows[t, d]
+        changed |= seen != work[SEEN, d]
+        work[SEEN, d], work[READING, d] = seen, -rows[t, d] if seen else 0.0
+    if changed and units.is_full and work.shape[1] == units.span:
+        _full_fit(units, pool, work, READING, True)
+
+
+@inlined
+def _add_logs(a: float, b: float) -> float:
+    high, low = max(a, b), min(a, b)
+    return high + math.log1p(math.exp(low - high)) if low > high - _NEGLIGIBLE else high
+
+
+@inlined
+def _place_of(pool: Pool, key: int, mask: int) -> int:
+    at = key & mask
+    while pool.table[at] >= 0 and pool.links[pool.table[at], KEY] != key:
+        at = (at + 1) & mask
+    return at
+
+
+@inlined
+def _trial(units: Units, pool: Pool, slot: int, old: int, new: int, out: Floats, row: int) -> None:
+    for at in range(0, out.shape[1], GROUP):
+        without = load(pool.sums, slot, at) - load(units.terms, old, at)
+        store(out, row, at, without + load(units.terms, new, at))
+
+
+@kernel
+def _branch(units: Units, pool: Pool, n: int, unit: int, by_beliefs: bool) -> int:
+    """List each live state with each state of one unit, merging equals. Returns how many."""
+    values, links, order = pool.values, pool.links, pool.slots[ORDER]
+    first, last, count, mask = units.firsts[unit], units.firsts[unit + 1], n, 15
+    while mask < 2 * n * (last - first):
+        mask = 2 * mask + 1
+    for at in range(0 if by_beliefs else mask + 1):
+        pool.table[at] = -1
+    before = len(values) - n
+    for place in range(n):
+        old = pool.states[order[place], unit]
+        values[before + place, WEIGHT] = values[place, WEIGHT]
+        links[before + place, ORIGIN] = links[place, ORIGIN]
+        if by_beliefs:
+            values[place, WEIGHT] += pool.beliefs[0, old]
+        else:
+            values[place, WEIGHT] += units.log_moves[old, old - first]
+            pool.table[_place_of(pool, links[place, KEY], mask)] = place
+    for place in range(n):
+        slot, origin = order[place], links[before + place, ORIGIN]
+        old = pool.states[slot, unit]
+        for new in range(first, last):
+            weight = values[before + place, WEIGHT]
+            if by_beliefs:
+                weight += pool.beliefs[0, new]
+            else:
+                weight += units.log_moves[old, new - first]
+            if new == old or weight == -math.inf:
+                continue
+            key = links[place, KEY] ^ units.keys[old] ^ units.keys[new]
+            if not by_beliefs:
+                at = _place_of(pool, key, mask)
+                twin = pool.table[at]
+                if twin >= 0:
+                    if weight > values[twin, WEIGHT]:
+                        links[twin, ORIGIN] = origin
+                    values[twin, WEIGHT] = _add_logs(values[twin, WEIGHT], weight)
+                    continue
+                pool.table[at] = count
+            _trial(units, pool, slot, old, new, pool.work, TRIAL)
+            values[count, WEIGHT], values[count, FIT] = weight, _fit(units, pool, pool.work, TRIAL)
+            links[count, KEY], links[count, ORIGIN] = key, origin
+            links[count, PARENT], links[count, STATE] = slot, new
+            count += 1
+    return count
+
+
+@inlined
+def _bin(gap: float) -> int:
+    return int(gap * _BINS_PER_NAT) if gap < N_BINS / _BINS_PER_NAT else N_BINS
+
+
+@inlined
+def _cut(bins: Ints, row: int, room: int) -> tuple[int, int]:
+    """The first bin that does not fit whole, and how many of it do."""
+    for at in range(N_BINS):
+        if bins[row, at] > room:
+            return at, room
+        room -= bins[row, at]
+    return N_BINS, 0
+
+
+@kernel
+def _prune(units: Units, pool: Pool, n: int, count: int, unit: int, room: int, trust: float) -> int:
+    """Make the best candidates the live states, up to `room` by each measure; all if it is 0."""
+    values, links, bins, slots = pool.values, pool.links, pool.bins, pool.slots
+    heaviest = best = -math.inf
+    for at in range(count):
+        heaviest = max(heaviest, values[at, WEIGHT])
+        best = max(best, values[at, WEIGHT] + trust * values[at, FIT])
+    for at in range(N_BINS + 1):
+        bins[0, at] = bins[1, at] = 0
+    for at in range(count):
+        bins[0, _bin(heaviest - values[at, WEIGHT])] += 1
+        bins[1, _bin(best - (values[at, WEIGHT] + trust * values[at, FIT]))] += 1
+    (heavy, heavy_left), (good, good_left) = _cut(bins, 0, room), _cut(bins, 1, room)
+    kept = dropped = born = 0
+    for at in range(count):
+        weight, fit = values[at, WEIGHT], values[at, FIT]
+        by_weight, by_fit = _bin(heaviest - weight), _bin(best - (weight + trust * fit))
+        heavy_left -= by_weight == heavy
+        good_left -= by_fit == good
+        is_heavy = by_weight < heavy + (by_weight == heavy and heavy_left >= 0)
+        is_good = by_fit < good + (by_fit == good and good_left >= 0)
+        if not (weight > -math.inf and (is_heavy or is_good or room == 0)):
+            if at < n:
+                slots[SPARE, dropped] = slots[ORDER, at]
+                dropped += 1
+            continue
+        slot = slots[ORDER, at if at < n else n + born]
+        if at >= n:
+            born, parent, new = born + 1, links[at, PARENT], links[at, STATE]
+            _trial(units, pool, parent, pool.states[parent, unit], new, pool.sums, slot)
+            for other in range(pool.states.shape[1]):
+                pool.states[slot, other] = pool.states[parent, other]
+            pool.states[slot, unit] = new
+        slots[ORDER, kept], values[kept, WEIGHT], values[kept, FIT] = slot, weight, fit
+        links[kept, KEY], links[kept, ORIGIN] = links[at, KEY], links[at, ORIGIN]
+        kept += 1
+    for at in range(dropped):
+        slots[ORDER, kept + at] = slots[SPARE, at]
+    return kept
+
+
+@kernel
+def predict(units: Units, beliefs: Floats) -> None:
+    """Move each unit's beliefs a step on, one chain at a time."""
+    keep_loops_rolled()
+    for chain in range(len(units.axes)):
+        unit, size, stride = units.axes[chain, 0], units.axes[chain, 1], units.axes[chain, 2]
+        first, last, top = units.firsts[unit], units.firsts[unit + 1], units.axes[chain, 3]
+        for state in range(first, last):
+            j, moved = (state - first) // stride % size, -math.inf
+            for i in range(size):
+                way = beliefs[0, state + (i - j) * stride] + units.log_moves[top + i, j]
+                moved = _add_logs(moved, way)
+            beliefs[1, state] = moved
+        for state in range(first, last):
+            beliefs[0, state] = beliefs[1, state]
+
+
+@kernel
+def _start(units: Units, pool: Pool) -> None:
+    """One live state: the likeliest by the beliefs."""
+    keep_loops_rolled()
+    key = 0
+    for unit in range(pool.states.shape[1]):
+        best = units.firsts[unit]
+        for state in range(best, units.firsts[unit + 1]):
+            best = state if pool.beliefs[0, state] > pool.beliefs[0, best] else best
+        pool.states[pool.slots[ORDER, 0], unit], key = best, key ^ units.keys[best]
+    pool.values[0, WEIGHT], pool.links[0, KEY] = 0.0, key
+
+
+@kernel
+def _project(pool: Pool, n: int) -> None:
+    """The beliefs become the live states' marginals."""
+    keep_loops_rolled()
+    beliefs = pool.beliefs
+    for state in range(beliefs.shape[1]):
+        beliefs[0, state], beliefs[1, state], beliefs[2, state] = -math.inf, 0.0, -math.inf
+    for place in range(n):
+        weight = pool.values[place, WEIGHT]
+        probability = math.exp(weight)
+        for state in pool.states[pool.slots[ORDER, place]]:
+            if probability > 1e-300:
+                beliefs[1, state] += probability
+            else:
+                beliefs[2, state] = _add_logs(beliefs[2, state], weight)
+    for state in range(beliefs.shape[1]):
+        plain = math.log(beliefs[1, state]) if beliefs[1, state] else -math.inf
+        beliefs[0, state] = _add_logs(plain, beliefs[2, state])
+
+
+@kernel
+def follow(
+    units: Units,
+    pool: Pool,
+    n: int,
+    rows: Floats,
+    opens: Array,
+    room: int,
+    projects: bool,
+    records: Records,
+) -> tuple[int, int]:
+    """Filter until `records` are full. Returns the steps done, and the number of live states.
+
+    If it `projects`, only each unit's marginals go on to the next step: Boyen and Koller's filter.
+    """
+    keep_loops_rolled()
+    values, used, n_units = pool.values, 0, pool.states.shape[1]
+    for t in range(len(rows)):
+        if used + len(pool.states) > len(records.weights) or t == len(records.ends):
+            return t, n
+        if opens[t]:
+            for state in range(len(units.keys)):
+                pool.beliefs[0, state] = units.log_initial[state]
+        elif projects:
+            predict(units, pool.beliefs)
+        by_beliefs = opens[t] or projects
+        if by_beliefs:
+            _start(units, pool)
+            n = 1
+        _read(units, pool, rows, t)
+        _refresh(units, pool, n)
+        for place in range(n):
+            pool.links[place, ORIGIN] = place
+        for unit in range(n_units):
+            count = _branch(units, pool, n, unit, by_beliefs)
+            n = _prune(units, pool, n, count, unit, room, units.trust[1 if opens[t] else 0, unit])
+        _refresh(units, pool, n)
+        # A wild reading's fits are so large that they would swamp the weights.
+        peak = best = -math.inf
+        for place in range(n):
+            peak = max(peak, values[place, FIT])
+        for place in range(n if peak > -math.inf else 0):
+            values[place, WEIGHT] += values[place, FIT] - peak
+            best = max(best, values[place, WEIGHT])
+        mass = 0.0
+        for place in range(n):
+            mass += math.exp(values[place, WEIGHT] - best)
+        records.scores[t] = peak + best + math.log(mass) if peak > -math.inf else peak
+        for place in range(n):
+            if peak > -math.inf:
+                values[place, WEIGHT] = values[place, WEIGHT] - best - math.log(mass)
+            for unit in range(n_units):
+                state = pool.states[pool.slots[ORDER, place], unit]
+                records.states[used, unit] = state - units.firsts[unit]
+            records.weights[used] = values[place, WEIGHT]
+            records.origins[used] = pool.links[place, ORIGIN]
+            used += 1
+        records.ends[t] = used
+        if projects:
+            _project(pool, n)
+    return len(rows), n
+
+
+@kernel
+def trace_back(records: Records, opens: Array, n_steps: int, last: int, picks: Ints) -> int:
+    """Pick a record for each step, from the one at `last`, or the heaviest if that is -1.
+
+    Returns what `last` is for the step before these.
+    """
+    keep_loops_rolled()
+    for t in range(n_steps - 1, -1, -1):
+        first = records.ends[t - 1] if t else 0
+        pick = first + max(last, 0)
+        for at in range(first, records.ends[t] if last < 0 else first):
+            pick = at if records.weights[at] > records.weights[pick] else pick
+        picks[t], last = pick, -1 if opens[t] else records.origins[pick]
+    return last
