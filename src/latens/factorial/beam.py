@@ -15,9 +15,10 @@ from latens.factorial.problem import Problem, Weighted
 from latens.progress import Progress
 
 WIDTH = 128
+"""That of a stream, which has no length to go by."""
+_BUDGET, _WIDTHS = 100_000_000, (32, 1024)
+"""Width times steps times the chains' states."""
 MOST_WIDTH = 1 << 16
-WHOLE_UPDATE = 1024
-"""Up to so many joint states, Boyen and Koller's update leaves none out by default."""
 
 _MOST_CANDIDATES = 1 << 24
 _RECORD_NUMBERS = 1 << 20
@@ -52,11 +53,16 @@ def _doubts(problem: Problem) -> Floats:
 class Beam:
     """With `clusters`, only their marginals go from step to step. Without, the list does.
 
-    `width` is the most joint states kept. A step costs O(width sum(K) D).
+    `width` is the most joint states kept. A step costs O(width sum(K) D). A beam that is not
+    `summing` looks for the best path.
     """
 
     def __init__(
-        self, problem: Problem, clusters: list[list[int]] | None = None, width: int | None = None
+        self,
+        problem: Problem,
+        clusters: list[list[int]] | None = None,
+        width: int | None = None,
+        summing: bool = True,
     ) -> None:
         self.problem, self._projects = problem, clusters is not None
         groups, doubts = clusters or [[m] for m in range(len(problem.sizes))], _doubts(problem)
@@ -66,8 +72,9 @@ class Beam:
         self._doubt[:, :-1] += to_come.T
         sizes = [math.prod(problem.sizes[m] for m in own) for own in self._clusters]
         if width is None:
-            is_whole = self._projects and (problem.n_joint <= WHOLE_UPDATE or len(sizes) == 1)
-            width = problem.n_joint if is_whole else WIDTH
+            is_whole = self._projects and len(sizes) == 1
+            affordable = _BUDGET // max(1, problem.n_steps * int(problem.firsts[-1]))
+            width = problem.n_joint if is_whole else int(np.clip(affordable, *_WIDTHS))
         width = min(checks.whole_number("width", width, 2), problem.n_joint)
         n_candidates = min(width * max(sizes), problem.n_joint)
         if max(width, *sizes) > MOST_WIDTH or n_candidates > _MOST_CANDIDATES:
@@ -81,10 +88,10 @@ class Beam:
             np.indices([problem.sizes[m] for m in own]).reshape(len(own), -1).T
             for own in self._clusters
         ]
-        self.units = self._stack(sizes)
+        self.units = self._stack(sizes, summing)
         self.pool, self.n_live = self._make_pool(width, max(sizes), n_candidates), 0
 
-    def _stack(self, sizes: list[int]) -> kernels.Units:
+    def _stack(self, sizes: list[int], summing: bool) -> kernels.Units:
         problem, model = self.problem, self.problem.model
         terms, log_initial, axes = [], [], []
         for unit, (chains, states) in enumerate(zip(self._clusters, self._members, strict=True)):
@@ -113,6 +120,7 @@ class Beam:
             1 / self._doubt,
             padded(len(problem.noise)),
             problem.noise.ndim == 2,
+            summing,
         )
 
     def _make_pool(self, width: int, most_states: int, n_candidates: int) -> kernels.Pool:
@@ -130,10 +138,11 @@ class Beam:
             np.tile(np.arange(2 * width), (2, 1)),
             np.zeros((2 * width, len(self._clusters)), np.int64),
             np.zeros((2 * width, work.shape[1])),
-            np.zeros((n_candidates + width, 2)),
+            np.zeros((n_candidates + width, 4)),
             np.zeros((n_candidates + width, 4), np.int64),
             np.zeros(1 if self._projects else 16 + 4 * width * most_states, np.int64),
-            np.zeros((2, kernels.N_BINS + 1), np.int64),
+            np.zeros(1, np.int64),
+            np.zeros((2, kernels.N_BINS)),
             work,
             np.zeros((n_dims + 2, n_dims) if units.is_full else (0, 0)),
             np.zeros((3, len(units.keys))),
@@ -153,7 +162,9 @@ class Beam:
         given = (self.n_live, rows, opens, self._room, self._projects, room)
         done, self.n_live = kernels.follow(self.units, self.pool, *given)
         used = room.ends[done - 1]
-        return room._make([own[:done] for own in room[:2]] + [own[:used] for own in room[2:]])
+        room.scores[:done][np.isnan(rows[:done]).all(1)] = 0
+        kept = room.states[:used], room.weights[:used], room.origins[:used]
+        return kernels.Records(room.ends[:done], room.scores[:done], *kept)
 
     def _batches(self) -> Iterator[tuple[int, kernels.Records]]:
         problem, start = self.problem, 0
@@ -172,11 +183,12 @@ class Beam:
             states[:, chains] = members[own]
         return states
 
-    def step(self, before: Weighted | None, row: Floats) -> tuple[Weighted, float]:
+    def step(self, before: Weighted | None, row: Floats, step: int) -> tuple[Weighted, float]:
         """For a stream without clusters: the list after one more row, and that row's score."""
         if before is not None:
             pool, self.n_live = self.pool, len(before.states)
             stacked = before.states[:, np.ravel(self._clusters)] + self.units.firsts[:-1]
+            pool.age[0] = step - 1
             pool.slots[:], pool.states[: self.n_live] = np.arange(len(pool.states)), stacked
             pool.values[: self.n_live, kernels.WEIGHT] = before.logs
             pool.links[: self.n_live, kernels.KEY] = np.bitwise_xor.reduce(
@@ -216,7 +228,7 @@ class Beam:
         return marginals.probs, marginals.shares, score
 
     def search(self) -> tuple[Ints, float]:
-        """A likely path (T, M), and the log-likelihood of all those that were followed."""
+        """A likely path (T, M), and the log-likelihood if the beam is `summing`."""
         problem, score = self.problem, 0.0
         path = np.empty((problem.n_steps, len(problem.sizes)), np.int64)
         open_batches: list[tuple[int, kernels.Records]] = []

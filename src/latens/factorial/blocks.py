@@ -13,7 +13,6 @@ from latens.progress import Progress
 BLOCK_STATES = 16
 _MOST_PAIR_STATES = 4096
 _PIECE_NUMBERS = 1 << 15
-_SEARCH_BUDGET, _SEARCH_WIDTHS = 100_000_000, (32, 1024)
 _MOST_ROUNDS, _PATIENCE = 30, 2
 
 
@@ -107,12 +106,12 @@ class Paths:
                 progress.update("improving the path: round {}", done + 1)
 
 
-def likely_path(problem: Problem, width: int | None = None) -> tuple[Ints, float]:
-    """A beam's path, improved block by block, and the beam's bound on the log-likelihood."""
-    if width is None:
-        affordable = _SEARCH_BUDGET // max(1, problem.n_steps * int(problem.firsts[-1]))
-        width = int(np.clip(affordable, *_SEARCH_WIDTHS))
-    states, bound = Beam(problem, None, width).search()
-    paths = Paths(problem, np.asfortranarray(states))
+def climbed(problem: Problem, states: Ints) -> Ints:
+    paths = Paths(problem, np.array(states, order="F"))
     paths.climb()
-    return np.ascontiguousarray(paths.states), bound
+    return np.ascontiguousarray(paths.states)
+
+
+def likely_path(problem: Problem, width: int | None = None) -> Ints:
+    """A beam's best path (T, M), improved block by block."""
+    return climbed(problem, Beam(problem, None, width, summing=False).search()[0])

@@ -88,7 +88,7 @@ class Exact:
         read, probs, shares = self.reader()
         return probs, shares, self.lattice.smooth(*self.given, read)[0]
 
-    def step(self, before: Weighted | None, row: Floats) -> tuple[Weighted, float]:
+    def step(self, before: Weighted | None, row: Floats, step: int) -> tuple[Weighted, float]:
         """For a stream: the joint states after one more row, and that row's score."""
         logs = self.lattice.log_initial if before is None else self.lattice.moved(before.logs)
         fits = np.empty((1, len(logs)))

@@ -163,7 +163,7 @@ class UnevenField(MeanField):
 
 def solve(problem: Problem, path: Ints | None = None) -> MeanField:
     """From a likely path (T, M). From a flat start, even annealed, explaining away traps it."""
-    path = likely_path(problem)[0] if path is None else path
+    path = likely_path(problem) if path is None else path
     start = [np.eye(size)[own] for size, own in zip(problem.sizes, path.T, strict=True)]
     field = (MeanField if problem.spreads is None else UnevenField)(problem, start)
     field.settle()

@@ -7,7 +7,7 @@ from latens.arrays import Ints, Seed
 from latens.errors import ModelError
 from latens.factorial import exact, gibbs, mean_field
 from latens.factorial.beam import Beam, Marginals, check_clusters
-from latens.factorial.blocks import Paths, likely_path
+from latens.factorial.blocks import climbed, likely_path
 from latens.factorial.exact import Exact
 from latens.factorial.problem import Problem
 from latens.factorial.results import FactorialPath, FactorialPosterior, Score, padded_probs
@@ -37,9 +37,7 @@ def _beam(problem: Problem, method: str, clusters: object, width: int | None) ->
 
 
 def _beam_score(beam: Beam, method: str, value: float) -> Score:
-    return Score(
-        value, method, "exact" if beam.is_exact else "bound" if method == "beam" else "estimate"
-    )
+    return Score(value, method, "exact" if beam.is_exact else "estimate")
 
 
 def _with_clusters(method: str, clusters: object) -> str:
@@ -48,23 +46,12 @@ def _with_clusters(method: str, clusters: object) -> str:
     return method if clusters is None else "boyen-koller"
 
 
-def _best_bound(problem: Problem, path: Ints, beam_bound: float) -> Score:
-    bounds = [Score(beam_bound, "beam", "bound")]
-    if problem.spreads is None or problem.noise.ndim == 1:
-        bounds.append(Score(mean_field.solve(problem, path).bound, "mean-field", "bound"))
-    return max(bounds)
-
-
-def score(problem: Problem, asked: str, clusters: object, width: int | None) -> Score:
-    method = choose(problem, _with_clusters(asked, clusters), "beam", "mean-field", "boyen-koller")
+def score(problem: Problem, method: str, clusters: object, width: int | None) -> Score:
+    method = choose(problem, _with_clusters(method, clusters), "beam", "mean-field", "boyen-koller")
     if method == "exact":
         return Score(Exact(problem).log_likelihood())
     if method == "mean-field":
-        return Score(
-            mean_field.solve(problem, likely_path(problem, width)[0]).bound, method, "bound"
-        )
-    if (asked, method) == ("auto", "beam"):
-        return _best_bound(problem, *likely_path(problem, width))
+        return Score(mean_field.solve(problem, likely_path(problem, width)).bound, method, "bound")
     beam = _beam(problem, method, clusters, width)
     return _beam_score(beam, method, beam.log_likelihood())
 
@@ -95,9 +82,8 @@ def smoothed(
     if method == "exact":
         probs, shares, value = Exact(problem).smooth()
         return FactorialPosterior(problem, method, padded_probs(model, probs), Score(value), shares)
-    path, bound = likely_path(problem, width)
     if method == "mean-field":
-        field = mean_field.solve(problem, path)
+        field = mean_field.solve(problem, likely_path(problem, width))
         probs, found = (
             padded_probs(model, np.hstack(field.probs)),
             Score(field.bound, method, "bound"),
@@ -105,11 +91,13 @@ def smoothed(
         return FactorialPosterior(
             problem, method, probs, found, field.shares(), np.array(field.history)
         )
-    draws, marginals = gibbs.run(problem, path, rng, options), Marginals(problem)
+    beam = Beam(problem, None, width)
+    path, value = beam.search()
+    draws, marginals = gibbs.run(problem, climbed(problem, path), rng, options), Marginals(problem)
     paths, steps = draws.pooled("states"), np.arange(problem.n_steps)
     for states in paths:
         marginals.add(steps, states, np.full(len(steps), 1 / len(paths)))
-    probs, found = padded_probs(model, marginals.probs), _best_bound(problem, path, bound)
+    probs, found = padded_probs(model, marginals.probs), _beam_score(beam, "beam", value)
     return FactorialPosterior(problem, method, probs, found, marginals.shares, draws=draws)
 
 
@@ -117,7 +105,7 @@ def decoded(problem: Problem, method: str, width: int | None) -> FactorialPath:
     method = choose(problem, method, "beam", "gibbs", "mean-field")
     if method == "exact":
         return FactorialPath(problem, method, *Exact(problem).viterbi())
-    found = [likely_path(problem, width)[0]]
+    found = [likely_path(problem, width)]
     if method != "beam":
         if method == "gibbs":
             other = gibbs.cooled(problem, found[0])
@@ -125,8 +113,7 @@ def decoded(problem: Problem, method: str, width: int | None) -> FactorialPath:
             other = np.column_stack(
                 [own.argmax(1) for own in mean_field.solve(problem, found[0]).probs]
             )
-        Paths(problem, other).climb()
-        found.append(other)
+        found.append(climbed(problem, other))
     scores = [problem.log_joint(states) for states in found]
     return FactorialPath(problem, method, found[int(np.argmax(scores))], max(scores))
 
@@ -134,7 +121,7 @@ def decoded(problem: Problem, method: str, width: int | None) -> FactorialPath:
 def drawn(problem: Problem, n: int, method: str, rng: Seed, options: mcmc.Options) -> Ints:
     if _sampling(problem, method, options) == "exact":
         return Exact(problem).draw(n, checks.generator(rng))
-    paths = gibbs.run(problem, likely_path(problem)[0], rng, options, n).pooled("states")
+    paths = gibbs.run(problem, likely_path(problem), rng, options, n).pooled("states")
     if len(paths) < n:
         raise ModelError(f"sampling kept {len(paths)} draws, and {n} are wanted; allow more sweeps")
     return np.array(paths[np.linspace(len(paths) - 1, 0, n).astype(int)[::-1]], np.int64)

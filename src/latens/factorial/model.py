@@ -203,12 +203,12 @@ class FactorialHMM(checks.Frozen, Savable):
     ) -> Score:
         """log p(y), or -inf if `y` is impossible. The result is a float with `method` and `kind`.
 
-        "exact"; "beam" and "mean-field" give lower bounds, and "boyen-koller" an estimate.
+        "exact"; "beam" and "boyen-koller" give estimates, and "mean-field" a lower bound.
         """
         try:
             return methods.score(Problem(self, y), method, clusters, width)
         except Impossible:
-            return Score(-np.inf, method if method != "auto" else "beam", "bound")
+            return Score(-np.inf, method if method != "auto" else "beam", "estimate")
 
     def filter(
         self, y: Any, *, method: str = "auto", clusters: Any = None, width: int | None = None

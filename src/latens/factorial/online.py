@@ -46,7 +46,7 @@ class OnlineFactorial:
     def __init__(self, problem: Problem, lag: int) -> None:
         self._problem, self._model, self._lag = problem, problem.model, lag
         is_exact = problem.n_joint <= methods.ALWAYS_EXACT and not obstacle(problem)
-        self._engine = Exact(problem) if is_exact else Beam(problem)
+        self._engine = Exact(problem) if is_exact else Beam(problem, None, WIDTH)
         size = problem.n_joint if is_exact else WIDTH * len(problem.sizes)
         checks.check_size("this lag", (lag + 1) * size)
         self._beliefs: deque[Weighted] = deque(maxlen=lag + 1)
@@ -57,7 +57,9 @@ class OnlineFactorial:
         return reading, given
 
     def _step(self, row: Floats) -> tuple[Weighted, float]:
-        return self._engine.step(self._beliefs[-1] if self._beliefs else None, row)
+        return self._engine.step(
+            self._beliefs[-1] if self._beliefs else None, row, self.n_steps - 1
+        )
 
     def advance(self, given: Any) -> None:
         if given is not None:

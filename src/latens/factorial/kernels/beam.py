@@ -1,7 +1,7 @@
 """A short list of joint states, moved one chain at a time and pruned after each.
 
 A state that is half moved may fit the data badly and still be needed. Half of the list is
-therefore chosen by weight alone, and half by weight times fit, which counts for less while
+therefore drawn by weight alone, and half by weight times fit, which counts for less while
 chains that could change it have yet to move.
 """
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from latens.arrays import GROUP, Array, Floats, Ints
 from latens.jit import inlined, kernel
 from latens.math_kernels import logarithm
+from latens.random_kernels import uniform_at
 from latens.simd import (
     group_of,
     keep_loops_rolled,
@@ -22,11 +23,11 @@ from latens.simd import (
     where_positive,
 )
 
-N_BINS = 128
-_BINS_PER_NAT = 4.0
+N_BINS = 32
+_LEAST_MASS = 1e-10
 _NEGLIGIBLE = 36.0
 
-WEIGHT, FIT = range(2)
+WEIGHT, FIT, SHARE, CHANCE = range(4)
 KEY, ORIGIN, PARENT, STATE = range(4)
 ORDER, SPARE = range(2)
 READING, SEEN, PRECISION, SHARED, TRIAL = range(5)
@@ -51,6 +52,8 @@ class Units(NamedTuple):
     """How much a fit counts once each unit has moved: at later steps, and at a first one."""
     span: int
     is_full: bool
+    summing: bool
+    """Whether weights estimate sums over paths, or are those of the best paths found."""
 
 
 class Pool(NamedTuple):
@@ -65,7 +68,9 @@ class Pool(NamedTuple):
     """For each candidate, WEIGHT and FIT as logarithms. The live states are the first."""
     links: Ints
     table: Ints
-    bins: Ints
+    age: Ints
+    """The step within its sequence, which fixes the random numbers."""
+    bins: Floats
     work: Floats
     factor: Floats
     beliefs: Floats
@@ -206,7 +211,10 @@ def _branch(units: Units, pool: Pool, n: int, unit: int, by_beliefs: bool) -> in
                 if twin >= 0:
                     if weight > values[twin, WEIGHT]:
                         links[twin, ORIGIN] = origin
-                    values[twin, WEIGHT] = _add_logs(values[twin, WEIGHT], weight)
+                    known = values[twin, WEIGHT]
+                    values[twin, WEIGHT] = (
+                        _add_logs(known, weight) if units.summing else max(known, weight)
+                    )
                     continue
                 pool.table[at] = count
             _trial(units, pool, slot, old, new, pool.work, TRIAL)
@@ -218,43 +226,60 @@ def _branch(units: Units, pool: Pool, n: int, unit: int, by_beliefs: bool) -> in
 
 
 @inlined
-def _bin(gap: float) -> int:
-    return int(gap * _BINS_PER_NAT) if gap < N_BINS / _BINS_PER_NAT else N_BINS
-
-
-@inlined
-def _cut(bins: Ints, row: int, room: int) -> tuple[int, int]:
-    """The first bin that does not fit whole, and how many of it do."""
-    for at in range(N_BINS):
-        if bins[row, at] > room:
-            return at, room
-        room -= bins[row, at]
-    return N_BINS, 0
+def _score(values: Floats, at: int, trust: float) -> float:
+    return float(values[at, WEIGHT] + trust * values[at, FIT] if trust else values[at, WEIGHT])
 
 
 @kernel
-def _prune(units: Units, pool: Pool, n: int, count: int, unit: int, room: int, trust: float) -> int:
-    """Make the best candidates the live states, up to `room` by each measure; all if it is 0."""
-    values, links, bins, slots = pool.values, pool.links, pool.bins, pool.slots
-    heaviest = best = -math.inf
+def _add_chances(pool: Pool, count: int, trust: float, room: int) -> None:
+    """Chances in proportion to weight times fit^`trust`, which add up to at most `room` once
+    each is capped at 1."""
+    keep_loops_rolled()
+    values, bins, best = pool.values, pool.bins, -math.inf
     for at in range(count):
-        heaviest = max(heaviest, values[at, WEIGHT])
-        best = max(best, values[at, WEIGHT] + trust * values[at, FIT])
-    for at in range(N_BINS + 1):
-        bins[0, at] = bins[1, at] = 0
+        best = max(best, _score(values, at, trust))
+    for at in range(N_BINS):
+        bins[0, at] = bins[1, at] = 0.0
     for at in range(count):
-        bins[0, _bin(heaviest - values[at, WEIGHT])] += 1
-        bins[1, _bin(best - (values[at, WEIGHT] + trust * values[at, FIT]))] += 1
-    (heavy, heavy_left), (good, good_left) = _cut(bins, 0, room), _cut(bins, 1, room)
+        gap, values[at, SHARE] = best - _score(values, at, trust), 0.0
+        if gap < N_BINS:
+            values[at, SHARE] = share = math.exp(-gap)
+            bins[0, int(gap)] += 1
+            bins[1, int(gap)] += share
+    above, below, factor = 0.0, _LEAST_MASS, 0.0
+    for at in range(N_BINS):
+        above += bins[0, at]
+    for at in range(N_BINS - 1, -1, -1):
+        above, below = above - bins[0, at], below + bins[1, at]
+        factor = max(factor, (room - above) / below)
+    for at in range(count):
+        values[at, CHANCE] += values[at, SHARE] * factor
+
+
+@kernel
+def _prune(
+    units: Units, pool: Pool, n: int, count: int, unit: int, room: int, trust: float, luck: float
+) -> int:
+    """Make some candidates the live states: up to `room` by each measure, or all if it is 0.
+
+    Those of little chance are drawn systematically, and weighted up, as by Fearnhead and Clifford.
+    """
+    values, links, slots = pool.values, pool.links, pool.slots
+    for at in range(count):
+        values[at, CHANCE] = 0.0 if room else 1.0
+    if room:
+        _add_chances(pool, count, 0.0, room)
+        _add_chances(pool, count, trust, room)
     kept = dropped = born = 0
     for at in range(count):
-        weight, fit = values[at, WEIGHT], values[at, FIT]
-        by_weight, by_fit = _bin(heaviest - weight), _bin(best - (weight + trust * fit))
-        heavy_left -= by_weight == heavy
-        good_left -= by_fit == good
-        is_heavy = by_weight < heavy + (by_weight == heavy and heavy_left >= 0)
-        is_good = by_fit < good + (by_fit == good and good_left >= 0)
-        if not (weight > -math.inf and (is_heavy or is_good or room == 0)):
+        weight, fit, chance = values[at, WEIGHT], values[at, FIT], values[at, CHANCE]
+        is_kept = chance >= 1
+        if not is_kept:
+            luck += chance
+            if luck >= 1:
+                is_kept, luck = True, luck - 1
+                weight -= math.log(chance) if units.summing else 0.0
+        if not (is_kept and weight > -math.inf and 2 * kept < len(pool.states)):
             if at < n:
                 slots[SPARE, dropped] = slots[ORDER, at]
                 dropped += 1
@@ -344,6 +369,7 @@ def follow(
     for t in range(len(rows)):
         if used + len(pool.states) > len(records.weights) or t == len(records.ends):
             return t, n
+        pool.age[0] = 0 if opens[t] else pool.age[0] + 1
         if opens[t]:
             for state in range(len(units.keys)):
                 pool.beliefs[0, state] = units.log_initial[state]
@@ -359,7 +385,8 @@ def follow(
             pool.links[place, ORIGIN] = place
         for unit in range(n_units):
             count = _branch(units, pool, n, unit, by_beliefs)
-            n = _prune(units, pool, n, count, unit, room, units.trust[1 if opens[t] else 0, unit])
+            trust, luck = units.trust[1 if opens[t] else 0, unit], uniform_at(unit, pool.age[0])
+            n = _prune(units, pool, n, count, unit, room, trust, luck)
         _refresh(units, pool, n)
         # A wild reading's fits are so large that they would swamp the weights.
         peak = best = -math.inf
