@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     )
     from latens.factorial.fit import fit_factorial
     from latens.factorial.model import FactorialHMM
+    from latens.hdp.fit import fit_hdp_hmm
     from latens.hmm.driven import LogisticTransition
     from latens.hmm.model import HMM
     from latens.hmm.semi_markov import SemiMarkov
@@ -106,6 +107,7 @@ __all__ = [
     "cross_validate",
     "fit_classifier",
     "fit_factorial",
+    "fit_hdp_hmm",
     "fit_hmm",
     "fit_track",
     "load",
@@ -128,6 +130,7 @@ _MODULES = {
     "ModelFileError SamplingWarning",
     "factorial.fit": "fit_factorial",
     "factorial.model": "FactorialHMM",
+    "hdp.fit": "fit_hdp_hmm",
     "hmm.driven": "LogisticTransition",
     "hmm.model": "HMM",
     "hmm.semi_markov": "SemiMarkov",

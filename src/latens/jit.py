@@ -27,7 +27,7 @@ def _source_stamp() -> str:
     Numba watches only a kernel's own file, and would keep stale copies of what it calls.
     """
     root = Path(__file__).parent
-    files = {root / name for name in ("arrays.py", "jit.py", "simd.py")}
+    files = {root / name for name in ("arrays.py", "dirichlet.py", "jit.py", "simd.py")}
     files.update(root.glob("**/*kernels.py"), root.glob("**/kernels/*.py"))
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
     for file in sorted(files):

@@ -62,7 +62,7 @@ def update_diagonal(
 
 
 @inlined
-def _same_gaps(y: Floats, a: int, b: int) -> bool:
+def same_gaps(y: Floats, a: int, b: int) -> bool:
     same = True
     for d in range(y.shape[1]):
         same &= math.isnan(y[a, d]) == math.isnan(y[b, d])
@@ -70,7 +70,21 @@ def _same_gaps(y: Floats, a: int, b: int) -> bool:
 
 
 @inlined
-def _eliminate(covariance: Floats, order: Ints, n_given: int, n_seen: int, factor: Floats) -> float:
+def order_by_gaps(y: Floats, t: int, order: Ints) -> int:
+    """List a row's observed columns first, and return their number."""
+    n_seen, n_missing = 0, 0
+    for d in range(len(order)):
+        if math.isnan(y[t, d]):
+            n_missing += 1
+            order[len(order) - n_missing] = d
+        else:
+            order[n_seen] = d
+            n_seen += 1
+    return n_seen
+
+
+@inlined
+def eliminate(covariance: Floats, order: Ints, n_given: int, n_seen: int, factor: Floats) -> float:
     """Cholesky's elimination of the first `n_seen` columns in `order`.
 
     The rest of `factor` is left as the others' conditional covariance. Returns the logarithm of
@@ -103,7 +117,7 @@ def fill_correlated_table(
     n_states, n_dims, n_given = slopes.shape
     row = work[n_dims]
     for k in range(n_states):
-        constant = _eliminate(covariances[k], order, 0, n_dims, work)
+        constant = eliminate(covariances[k], order, 0, n_dims, work)
         table[BASE, k] = table[ALL_CONSTANTS, k] = constant
         at = PER_COLUMN + n_given + n_dims
         for d in range(n_dims):
@@ -135,7 +149,7 @@ def clear_floors(covariances: Floats, floors: Floats, order: Ints, work: Floats)
             for b in range(a + 1):
                 work[a, b] = covariances[k, a, b]
             work[a, a] -= max(1.0, LEAST_RATIO * trace) * own[a]
-        if not math.isfinite(_eliminate(work, order, 0, len(order), work)):
+        if not math.isfinite(eliminate(work, order, 0, len(order), work)):
             return False
     return True
 
@@ -163,18 +177,11 @@ def partly_missing(
     first = 0
     while first < len(rows):
         last = first + 1
-        while last < len(rows) and _same_gaps(y, rows[first], rows[last]):
+        while last < len(rows) and same_gaps(y, rows[first], rows[last]):
             last += 1
-        n_seen, n_missing = 0, 0
-        for d in range(n_dims):
-            if math.isnan(y[rows[first], d]):
-                n_missing += 1
-                order[n_dims - n_missing] = d
-            else:
-                order[n_seen] = d
-                n_seen += 1
+        n_seen = order_by_gaps(y, rows[first], order)
         for k in range(n_states):
-            constant = _eliminate(covariances[k], order, n_given, n_seen, work)
+            constant = eliminate(covariances[k], order, n_given, n_seen, work)
             for n in range(first, last):
                 t, density = rows[n], constant
                 for a in range(n_dims):

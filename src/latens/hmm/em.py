@@ -1,22 +1,15 @@
 """Baum-Welch: expectation-maximisation from a given model."""
 
 import math
-from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from latens.emissions.base import Statistics, add_statistics
-from latens.hmm.batches import Batch, is_small, whole_sequences
-from latens.hmm.kernels.counts import STRIP_ROWS
-from latens.hmm.kernels.fused import expect_densely
+from latens.emissions.base import Statistics
 from latens.hmm.passes import run
-from latens.hmm.tasks import Expect, Score
+from latens.hmm.repeated import expect, short_batch
+from latens.hmm.tasks import Score
 from latens.hmm.trellis import Job
-from latens.parallel import scratch
 from latens.parameters import NOTHING, Known
 from latens.progress import Progress
-from latens.simd import TILE
 
 PRIOR = 0.01
 """The default weight of the prior, in observations."""
@@ -24,7 +17,7 @@ PRIOR = 0.01
 TOLERANCE = 1e-4
 MAX_ITERATIONS = 1000
 _PROBE_EVERY = 10
-_EXPECT, _SCORE = Expect(), Score()
+_SCORE = Score()
 
 
 class Climb:
@@ -41,46 +34,13 @@ class Climb:
         self.last_gain, self._last_estimate = 0.0, math.inf
         self._margin: int | None = None
         self._statistics: Statistics = None
-        pattern = job.chain.pattern
-        is_short = pattern.sums_densely and is_small(len(job.rows), pattern.step_cost)
-        self._short = whole_sequences(job.offsets) if is_short and job.chain.is_plain else None
+        self._short = short_batch(job)
         self.log_likelihood = self._expect()
 
-    def _expect_short(self, batch: Batch) -> float:
-        chain, emission, rows, actions, _, _ = self.job
-        pattern, width = chain.pattern, chain.pattern.width
-        shapes = (3, batch.n_rows, width), (2, batch.n_rows), (3, pattern.n_actions, width**2)
-        buffers, shifts, panels, strip = scratch("short", *shapes, (STRIP_ROWS, TILE))
-        self.job.write_evidence(0, batch.n_rows, buffers[0])
-        first_states, counts = np.zeros(width), np.empty(len(chain.moves))
-        log_likelihood = expect_densely(
-            chain.initial,
-            chain.moves,
-            pattern.all_cells,
-            pattern.blank_panels,
-            batch.windows,
-            batch.by_length,
-            actions,
-            buffers,
-            shifts,
-            panels,
-            strip,
-            first_states,
-            counts,
-        )
-        if not math.isnan(log_likelihood):
-            self._statistics = first_states, counts, emission.statistics(rows, buffers[2])
-        return log_likelihood
-
     def _expect(self) -> float:
-        if self._short and not math.isnan(log_likelihood := self._expect_short(self._short)):
-            return log_likelihood
         margin = self._margin if len(self.history) % _PROBE_EVERY else None
-        totals = run(self.job, _EXPECT, margin)
-        self._margin = totals.margin
-        if totals.log_likelihood > -math.inf:
-            self._statistics = reduce(add_statistics, [o.value for o in totals.outcomes])
-        return totals.log_likelihood
+        log_likelihood, self._statistics, self._margin = expect(self.job, self._short, margin)
+        return log_likelihood
 
     def step(self, is_last: bool = False) -> None:
         """One iteration. A last one saves the backward pass that the next would need."""

@@ -72,8 +72,9 @@ class Pattern:
 
     @cached_property
     def all_cells(self) -> Ints:
-        """The places that `expect_densely` needs."""
-        return np.array([self.panel_cells(False), self.panel_cells(True), self.count_cells])
+        """The places that the fused kernels need."""
+        panels = self.panel_cells(False), self.panel_cells(True)
+        return np.array([*panels, self.count_cells, self.arrival_cells])
 
     def slots(self, backward: bool) -> Slots:
         if backward not in self._slots:

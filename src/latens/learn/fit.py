@@ -92,7 +92,7 @@ def fit_hmm(
         raise ModelError(f"executor must be a concurrent.futures executor, not {executor!r}")
     named = {"covariates": covariates, "regressors": regressors, "labels": labels, "action": action}
     data = read_data(y, inputs, [{**named, "emission": emission}])
-    _check_shape(data, size or 1)
+    check_shape(data, size or 1)
 
     with Progress() as progress, data.naming_rows():
         taken = [labels] if isinstance(labels, str) else []
@@ -214,7 +214,7 @@ def _upgrade(data: Sequences, roles: Roles, durations: str | None, most: int) ->
     return partial(upgrades.with_covariates, covariates=roles.covariates, x=x)
 
 
-def _check_shape(data: Sequences, n_states: int) -> None:
+def check_shape(data: Sequences, n_states: int) -> None:
     if data.values.size == 0:
         raise DataError("y has no steps to learn from")
     if data.n_steps < n_states:

@@ -32,7 +32,7 @@ def standardised(features: Floats) -> Floats:
     return np.asarray(centred[:, sizes > 0] / sizes[sizes > 0])
 
 
-def _smoothed(values: Floats, reach: int) -> Floats:
+def smoothed(values: Floats, reach: int) -> Floats:
     """Moving averages over `reach` rows on either side."""
     sums = np.concatenate([np.zeros_like(values[:1]), values.cumsum(0)])
     rows = np.arange(len(values))
@@ -86,7 +86,7 @@ def clusterings(
         if variant == 1:
             points = features
         elif variant == 2:
-            points = _smoothed(points, _random_reach(len(points) // n_states, rng))
+            points = smoothed(points, _random_reach(len(points) // n_states, rng))
         elif variant == 3:
             points = np.hstack([np.roll(points, 1, 0), points, np.roll(points, -1, 0)])
         yield from_labels(_k_means(points, n_states, rng), n_states, n_actions)
@@ -136,25 +136,29 @@ def _best_cut(values: Floats) -> Array:
     return np.asarray(values > ordered[between.argmax()])
 
 
+def divisions(features: Floats, rng: np.random.Generator) -> Iterator[Array]:
+    """Masks that cut rows in two: by level, by slow changes of level or spread, and by outliers."""
+    points = standardised(features)
+    slow = _slowest_direction(np.hstack([points, standardised(abs(points))]))
+    distances = (points**2).sum(1)
+    for leaving in (
+        _best_cut(_slowest_direction(points)),
+        _best_cut(smoothed(slow, _random_reach(len(points), rng))),
+        _best_cut(distances) if rng.random() < 0.5 else _k_means(points, 2, rng) > 0,
+    ):
+        if 0 < leaving.sum() < len(points):
+            yield leaving
+
+
 def splits(
     features: Floats, weights: Floats, transitions: Floats, rng: np.random.Generator
 ) -> Iterator[Start]:
-    """Each state cut in two: by level, by slow changes of level or spread, and by its outliers."""
+    """Each state cut in two, in each of its `divisions`."""
     labels = weights.argmax(1)
     for state in rng.permutation(weights.shape[1])[:_MOST_SPLIT_STATES].tolist():
         rows = np.flatnonzero(labels == state)
-        if len(rows) < 2:
-            continue
-        points = standardised(features[rows])
-        slow = _slowest_direction(np.hstack([points, standardised(abs(points))]))
-        distances = (points**2).sum(1)
-        for leaving in (
-            _best_cut(_slowest_direction(points)),
-            _best_cut(_smoothed(slow, _random_reach(len(rows), rng))),
-            _best_cut(distances) if rng.random() < 0.5 else _k_means(points, 2, rng) > 0,
-        ):
-            if 0 < leaving.sum() < len(rows):
-                yield _split(weights, transitions, state, rows, leaving)
+        for leaving in divisions(features[rows], rng) if len(rows) > 1 else ():
+            yield _split(weights, transitions, state, rows, leaving)
 
 
 def _split(weights: Floats, transitions: Floats, state: int, rows: Ints, leaving: Array) -> Start:

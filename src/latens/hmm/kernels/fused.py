@@ -1,16 +1,16 @@
-"""The chain's whole E-step in one call, for data so short that calls cost more than the work."""
+"""The chain's whole E-step, or a draw, in one call, for data so short that calls cost most."""
 
 import numpy as np
 
 from latens.arrays import Floats, Ints
-from latens.hmm.kernels import sweep
+from latens.hmm.kernels import sampling, sweep
 from latens.hmm.kernels.counts import count_dense
 from latens.hmm.kernels.rings import START, DenseSum
 from latens.jit import kernel
 from latens.simd import keep_loops_rolled
 
-# Rows of `cells`: each move's place in the panels of either direction, and in the sums.
-FORWARD, BACKWARD, SUMS = range(3)
+# Rows of `cells`: each move's place in the panels of either direction, the sums and arrivals.
+FORWARD, BACKWARD, SUMS, ARRIVALS = range(4)
 
 
 @kernel
@@ -74,4 +74,48 @@ def expect_densely(
         log_likelihood += shifts[1, w]
         for state in range(width):
             first_states[state] += joint[windows[w, START], state]
+    return log_likelihood
+
+
+@kernel
+def draw_densely(
+    initial: Floats,
+    moves: Floats,
+    cells: Ints,
+    blank_panels: Floats,
+    windows: Ints,
+    by_length: Ints,
+    actions: Ints,
+    messages: Floats,
+    shifts: Floats,
+    panels: Floats,
+    key: int,
+    room: tuple[Ints, Floats],
+    edges: Floats,
+    path: Ints,
+) -> float:
+    """As `expect_densely`, but it draws a path. Log-densities come in `messages` (T, width)."""
+    keep_loops_rolled()
+    n_states, width, shift = len(initial), messages.shape[1], shifts[0]
+    flat, blank = panels.reshape(3, blank_panels.size), blank_panels.reshape(blank_panels.size)
+    for cell in range(len(blank)):
+        flat[0, cell], flat[1, cell], flat[2, cell] = blank[cell], 0.0, 0.0
+    for move in range(len(moves)):
+        flat[0, cells[FORWARD, move]] = flat[1, cells[ARRIVALS, move]] = moves[move]
+    for state in range(n_states):
+        flat[2, state] = initial[state]
+    ring = DenseSum(panels[0], flat[2].reshape(1, len(blank)), n_states)
+
+    sweep.absorb(ring, messages, shift)
+    backward = len(windows) < 0
+    if not sweep.sweep(
+        ring, by_length, actions, messages, messages, messages, messages, shift, backward
+    ):
+        return np.nan
+    sweep.score(ring, windows, messages, shift, shifts[1])
+    arrivals = sampling.Arrivals(flat[1].reshape(len(blank) // width, width), n_states)
+    sampling.draw_backwards(arrivals, windows, actions, messages, key, 0, -1, room, path, edges)
+    log_likelihood = 0.0
+    for w in range(len(windows)):
+        log_likelihood += shifts[1, w]
     return log_likelihood

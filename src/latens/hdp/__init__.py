@@ -1,0 +1,1 @@
+"""The sticky hierarchical Dirichlet process HMM."""

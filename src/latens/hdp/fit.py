@@ -1,0 +1,231 @@
+"""`fit_hdp_hmm`: the states, and their number, with its uncertainty."""
+
+import math
+import numbers
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, Unpack
+
+import numpy as np
+
+from latens import checks, mcmc
+from latens.arrays import Floats, Ints, Seed
+from latens.emissions.base import Bundle
+from latens.errors import ModelError
+from latens.hdp import consensus, pilot, variational
+from latens.hdp.gibbs import Gibbs
+from latens.hdp.priors import conjugate_of
+from latens.hdp.problem import Problem
+from latens.hdp.result import HDPFit, as_hmm
+from latens.hdp.search import Search
+from latens.hdp.variational import Estimate
+from latens.learn.families import Families, Family, per_column
+from latens.learn.fit import check_shape
+from latens.learn.templates import AUTOREGRESSIVE, CATEGORICAL, GAUSSIAN, POISSON, Shape
+from latens.mcmc.plan import Plan
+from latens.parallel import thread_map
+from latens.progress import Progress
+from latens.sequences import Sequences, as_sequences
+
+FAMILIES = (GAUSSIAN, AUTOREGRESSIVE, CATEGORICAL, POISSON)
+METHODS = ("gibbs", "variational")
+MAX_STATES, MOST_STATES = 100, 250
+MOST_CORRELATED = 200
+"""Columns that vary together, with their lags."""
+
+THIN = 4
+
+_SWEEP_WORK, _FEWEST_SWEEPS, _MOST_SWEEPS = 3e8, 100, 1000
+_PILOT_SHARE, _SEARCH_SHARE = 0.2, 0.6
+"""Of `seconds`, by which each stage ends."""
+
+_Searcher = Callable[[np.random.Generator], Search]
+
+
+class _Found(NamedTuple):
+    estimate: Estimate
+    probs: Floats
+    n_states_probs: dict[int, float]
+    draws: mcmc.Draws | None
+    history: Floats
+
+
+def fit_hdp_hmm(
+    y: Any,
+    emission: str | Sequence[str] = "gaussian",
+    rng: Seed = 0,
+    *,
+    method: str = "gibbs",
+    covariance: str = "auto",
+    order: int | None = None,
+    weight: float | Literal["auto"] = "auto",
+    max_states: int = MAX_STATES,
+    **sampling: Unpack[mcmc.Options],
+) -> HDPFit:
+    """Learn a sticky HDP-HMM from `y`: (T,) or (T, D), a frame, or `Sequences`.
+
+    `emission` is "gaussian", "autoregressive" (of `order` 1), "categorical", "poisson" or "auto",
+    or one for each column. `covariance` is "diagonal", "full", or whichever fits better.
+    `method` is "gibbs", which takes the options of `mcmc.run`, or "variational".
+
+    Each row counts as `weight` of an observation. By default that is 1, unless neighbouring rows
+    stay correlated within the states, which would earn spurious ones. docs/hdp.md has the rest.
+
+    >>> y = np.repeat([0, 5, 0, 9], 100) + np.random.default_rng(0).normal(size=400)
+    >>> fit = fit_hdp_hmm(y)
+    >>> fit.n_states, fit.model.emission.means.round()
+    (3, array([0., 5., 9.]))
+    """
+    began, plan = time.monotonic(), Plan.checked(sampling)
+    checks.one_of("method", method, METHODS)
+    for name in sampling.keys() - {"runs", "seconds"} if method != "gibbs" else ():
+        raise ModelError(f"{name} goes with method='gibbs'")
+    if checks.whole_number("max_states", max_states, 1) > MOST_STATES:
+        raise ModelError(f"max_states can be at most {MOST_STATES}, not {max_states:,}")
+    if weight != "auto" and not (isinstance(weight, numbers.Real) and 0 < float(weight) <= 1):
+        raise ModelError(f"weight must be 'auto', or above 0 and at most 1, not {weight!r}")
+    seconds, random = plan.seconds or math.inf, _seeded(rng, plan)
+    data = as_sequences(y)
+    check_shape(data, 1)
+
+    with Progress() as progress, data.naming_rows():
+
+        def report(best: Estimate) -> None:
+            progress.update("searching: {} states, bound {:,.1f}", best.n_states, best.bound)
+
+        families, offered = _families(data, emission, covariance, order)
+        problems = [
+            Problem(*conjugate_of(own.template, own.rows, own.prior), data.filled_offsets)
+            for own in offered
+        ]
+        given = None if weight == "auto" else float(weight)
+        choice = pilot.choose(problems, given, random, began + _PILOT_SHARE * seconds, report)
+        problem = problems[choice.problem].weighed(choice.weight)
+
+        def search(rng: np.random.Generator) -> Search:
+            share = _SEARCH_SHARE if method == "gibbs" else 1
+            searching = Search(problem, rng, max_states, began + share * seconds)
+            searching.complete(report)
+            return searching
+
+        if method == "variational":
+            found = _optimise(problem, search, plan.runs, random)
+        else:
+            found = _sample(problem, search, max_states, sampling, began + seconds, random)
+
+    model = as_hmm(problem, found.estimate, data)
+    order_of_states = np.lexsort(model.emission.sort_keys().T[::-1])
+    estimate, probs = found.estimate.reordered(order_of_states), found.probs[:, order_of_states]
+    model = as_hmm(problem, estimate, data)
+    notes = [f"Emission: {families.describe(offered[choice.problem].choice)}."]
+    notes += _notes(found, choice, max_states)
+    return HDPFit(
+        model,
+        probs.argmax(1),
+        probs,
+        found.n_states_probs,
+        found.draws,
+        model.log_likelihood(data),
+        found.history,
+        choice.weight,
+        tuple(notes),
+        data,
+        problem,
+        estimate,
+    )
+
+
+def _seeded(rng: Seed, plan: Plan) -> np.random.Generator:
+    if rng is None and plan.checkpoint is not None:
+        raise ModelError("a run resumes from its checkpoint only with the same seed, so give rng")
+    return np.random.default_rng(checks.generator(rng).integers(1 << 62))
+
+
+def _families(
+    data: Sequences, emission: Any, covariance: str, order: int | None
+) -> tuple[Families, list[Family]]:
+    names = per_column(emission, data.values[0:1].size)
+    for name in set(names) - {"auto", *FAMILIES}:
+        raise ModelError(f"an HDP-HMM's emission is 'auto' or one of {FAMILIES}, not {name!r}")
+    checks.one_of("covariance", covariance, ("auto", "diagonal", "full"))
+    n_lagged = names.count(AUTOREGRESSIVE)
+    if order is not None and not n_lagged:
+        raise ModelError(f"order goes with the emission {AUTOREGRESSIVE!r}")
+    if n_lagged > 1 and covariance == "diagonal":
+        raise ModelError("an HDP-HMM's autoregression has a full covariance")
+    lags = checks.whole_number("order", 1 if order is None else order, 1)
+    n_correlated = max(n_lagged * (1 + lags), names.count(GAUSSIAN) * (covariance == "full"))
+    if n_correlated > MOST_CORRELATED:
+        raise ModelError(
+            f"an HDP-HMM takes at most {MOST_CORRELATED} correlated columns, counting their lags, "
+            f"and this one has {n_correlated:,}"
+        )
+    families = Families(data, names, "full" if n_lagged else covariance, 1.0, Shape(1, lags, None))
+    return families, families.plain()
+
+
+def _optimise(problem: Problem, search: _Searcher, runs: int, rng: np.random.Generator) -> _Found:
+    searches = thread_map(search, rng.spawn(runs))
+    winner = max(searches, key=lambda own: own.best.bound)
+    sizes = sorted({size for own in searches for size in own.bounds})
+    bounds = np.array([max(own.bounds.get(size, -np.inf) for own in searches) for size in sizes])
+    odds = np.exp(bounds - bounds.max())
+    shares = {n: float(p) for n, p in zip(sizes, odds / odds.sum(), strict=True) if p > 1e-6}
+    probs = problem.smooth(*variational.expected(problem, winner.best))
+    return _Found(winner.best, probs, shares, None, np.array(winner.history))
+
+
+def _sample(
+    problem: Problem,
+    search: _Searcher,
+    most_states: int,
+    sampling: mcmc.Options,
+    deadline: float,
+    rng: np.random.Generator,
+) -> _Found:
+    options = sampling.copy()
+    if deadline < math.inf:
+        options["seconds"] = max(deadline - time.monotonic(), 0.0)
+    elif options.get("sweeps") is None:
+        usual = np.clip(_SWEEP_WORK // problem.work, _FEWEST_SWEEPS, _MOST_SWEEPS)
+        options["sweeps"] = int(usual) + (options.get("burn_in") or 0)
+    options["thin"] = options.get("thin") or THIN
+    identity = ""
+    if options.get("checkpoint") is not None:
+        # The marginal of one state holds the family, the prior and the weight.
+        alone = variational.from_path(problem, np.zeros(len(problem), np.int64))
+        rows = problem.rows.parts if isinstance(problem.rows, Bundle) else [problem.rows]
+        identity = mcmc.digest(*rows, problem.offsets, most_states, f"{alone.bound:.8g}")
+    (own,) = rng.spawn(1)
+    draws = mcmc.run(Gibbs(problem, most_states, search, identity), own, **options)
+
+    paths, sizes = draws.pooled("states"), draws.pooled("n_states")
+    seen, counts = np.unique(sizes, return_counts=True)
+    typical = paths[consensus.medoid(paths, np.flatnonzero(sizes == seen[counts.argmax()]))]
+    shares = dict(zip(seen.tolist(), (counts / len(sizes)).tolist(), strict=True))
+    estimate = _around(problem, typical.astype(np.int64), rng)
+    return _Found(estimate, consensus.shares(paths, typical), shares, draws, draws["log_joint"][0])
+
+
+def _around(problem: Problem, path: Ints, rng: np.random.Generator) -> Estimate:
+    """The path's states, with the chance of that one draw averaged out of their sums."""
+    alone = Search(problem, rng, 1).best
+    estimate = variational.from_path(variational.draw(problem, alone, rng)[0], path)
+    for _ in range(5):
+        estimate = variational.step(problem, estimate)
+    return estimate
+
+
+def _notes(found: _Found, choice: pilot.Choice, most_states: int) -> list[str]:
+    likely = sorted(found.n_states_probs.items(), key=lambda pair: -pair[1])[:5]
+    listed = ", ".join(f"{size} ({share:.0%})" for size, share in likely if share >= 0.005)
+    notes = [f"Number of states: {listed}."]
+    if choice.weight < 1 and choice.memory == choice.memory:
+        notes.append(
+            f"Within the states, neighbouring rows have a correlation of {choice.memory:.2f} that "
+            f"the emission does not explain, so each row counted as {choice.weight:g} of an "
+            "observation. A higher weight gives finer states."
+        )
+    if max(found.n_states_probs) >= most_states > 1:
+        notes.append(f"The number of states reached its limit of {most_states}.")
+    return notes

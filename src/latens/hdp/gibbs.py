@@ -1,0 +1,99 @@
+"""The blocked Gibbs sampler. It has no truncation error; docs/hdp.md explains why."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from latens import mcmc
+from latens.hdp import moves, twins, variational
+from latens.hdp.kernels import hierarchy
+from latens.hdp.kernels.hierarchy import ALPHA, GAMMA, KAPPA, SLICE_POWER
+from latens.hdp.partition import Partition, Summary
+from latens.hdp.problem import Problem
+from latens.hdp.search import Search
+from latens.random_kernels import stream_from
+
+_SPARE_ROOM = 256
+
+
+class Gibbs(mcmc.Sampler):
+    monitored = ("n_states", "log_joint", "alpha", "kappa", "gamma")
+
+    def __init__(
+        self,
+        problem: Problem,
+        most_states: int,
+        search: Callable[[np.random.Generator], Search],
+        identity: str = "",
+    ) -> None:
+        self.problem, self.most_states = problem, most_states
+        self.search, self.identity = search, identity
+        # Where a pass is cheap, moves that cost the same at any size would take most of the time.
+        self.stays_per_sweep = min(max(problem.work / 1e6, 0.1), 2)
+        self.splits_per_sweep = min(max(problem.work / 1e7, 0.02), 0.05)
+
+    def init(self, rng: np.random.Generator) -> mcmc.State:
+        best = self.search(rng).best
+        return vars(variational.draw(self.problem, best, rng)[1]) | {"margin": best.margin}
+
+    def step(self, state: mcmc.State, rng: np.random.Generator, temperature: float) -> mcmc.State:
+        # A margin that fails is tripled, so one that keeps shrinking stays near what is needed.
+        margin = math.ceil(0.97 * state.pop("margin"))
+        problem, current, margin = sweep(
+            self.problem, Partition(**state), rng, self.most_states, temperature, margin
+        )
+        luck = rng.random()
+        if temperature == 1:
+            for _ in range(int(self.stays_per_sweep + luck)):
+                row = int(rng.integers(len(problem)))
+                current = moves.move_stay(problem, current, row, rng, self.most_states)
+            if luck < self.splits_per_sweep:
+                current = moves.split_or_merge(problem, current, rng, self.most_states)
+        return vars(current) | {"margin": margin}
+
+    def record(self, state: mcmc.State) -> Mapping[str, Any]:
+        drawn = Summary(*(state[name] for name in ("sums", "counts", "weights", "settings")))
+        current, names = twins.fold(self.problem.family, drawn)
+        marginals = self.problem.family.log_marginals(current.sums)
+        return {
+            "n_states": current.n_states,
+            "n_visited": drawn.n_states,
+            "log_joint": current.log_prior() + marginals.sum() + self.problem.constant,
+            "alpha": current.settings[ALPHA],
+            "kappa": current.settings[KAPPA],
+            "gamma": current.settings[GAMMA],
+            "weights": current.weights,
+            "states": names.astype(np.uint8).take(state["path"]),
+        }
+
+
+def sweep(
+    problem: Problem,
+    old: Partition,
+    rng: np.random.Generator,
+    most_states: int,
+    temperature: float,
+    margin: int,
+) -> tuple[Problem, Partition, int]:
+    """Draw the settings, the parameters and the path. Also returns the data, its gaps filled."""
+    stream, n_used = stream_from(rng), old.n_states
+    weights, room = np.empty((2, n_used + _SPARE_ROOM))
+    n_states = hierarchy.redraw(stream, old.counts, old.weights, old.settings, weights)
+    weights, transitions = weights[: n_states + 1], np.empty((n_states + 1, n_states))
+    hierarchy.draw_moves(stream, old.counts, weights, old.settings, room, transitions)
+    sums = np.zeros((n_states, problem.family.size))
+    sums[:n_used] = old.sums
+    evidence = problem.weighed(1 / temperature).family.evidence(sums, rng)
+    _, path, margin = problem.draw(evidence, transitions, rng, margin)
+
+    whole = problem.completed(evidence, path, rng)
+    new = Partition.of(Summary(*whole.tally(path, n_states), weights, old.settings), path)
+    odds = (old.weights[:-1].min() / new.weights[:-1].min()) ** SLICE_POWER
+    if new.n_states <= most_states and (odds >= 1 or rng.random() < odds):
+        return whole, new, margin
+    if whole is not problem:
+        whole = problem.completed(evidence, old.path, rng)
+        old.sums = problem.family.sums(whole.rows, old.path, n_used)
+    return whole, old, margin
