@@ -88,3 +88,10 @@ class Flat:
 
     def contributions(self, joint):
         return np.einsum("tj,tjmd->tmd", joint, self.parts)
+
+
+def switches(levels, deviation, stay=0.99, **options):
+    """Binary chains that add nothing or their level."""
+    n, moves = len(levels), [[stay, 1 - stay], [1 - stay, stay]]
+    means = [[0 * level, level] for level in np.asarray(levels, float)]
+    return lt.FactorialHMM([[0.5, 0.5]] * n, [moves] * n, means, deviation**2, **options)

@@ -6,7 +6,7 @@ from factorials import Flat, random_model, with_gaps
 from numpy.testing import assert_allclose
 
 import latens as lt
-from latens.factorial import lattice
+from latens.factorial import walk
 from latens.factorial.expectations import expect
 from latens.factorial.problem import Problem
 
@@ -31,8 +31,8 @@ def case(sizes, kind, n=12):
 @pytest.fixture(params=["whole", "cut"])
 def stretches(request, monkeypatch):
     if request.param == "cut":
-        monkeypatch.setattr(lattice, "_STRETCH_NUMBERS", 1)
-        monkeypatch.setattr(lattice, "_UNCUT_NUMBERS", 1)
+        monkeypatch.setattr(walk, "_STRETCH_NUMBERS", 1)
+        monkeypatch.setattr(walk, "_UNCUT_NUMBERS", 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -93,7 +93,8 @@ class Beam:
 
     def _stack(self, sizes: list[int], summing: bool) -> kernels.Units:
         problem, model = self.problem, self.problem.model
-        terms, log_initial, axes = [], [], []
+        terms, log_initial, axes, top = [], [], [], 0
+        log_moves = np.zeros((problem.firsts[-1], max(problem.sizes)))
         for unit, (chains, states) in enumerate(zip(self._clusters, self._members, strict=True)):
             parts, stride = [problem.means_at(states, chains)], len(states)
             if problem.spreads is not None:
@@ -104,11 +105,10 @@ class Beam:
                 sum(log(model.initial[m])[k] for m, k in zip(chains, states.T, strict=True))
             )
             for m in chains:
-                stride //= problem.sizes[m]
-                axes.append((unit, problem.sizes[m], stride, problem.firsts[m]))
-        log_moves = np.zeros((problem.firsts[-1], max(problem.sizes)))
-        for top, matrix in zip(problem.firsts, model.transition, strict=False):
-            log_moves[top : top + len(matrix), : len(matrix)] = log(matrix)
+                size = problem.sizes[m]
+                log_moves[top : top + size, :size] = log(model.transition[m])
+                axes.append((unit, size, stride // size, top))
+                stride, top = stride // size, top + size
         return kernels.Units(
             np.cumsum([0, *sizes]),
             np.vstack(terms),

@@ -11,7 +11,7 @@ from latens.factorial.lattice import Reader
 from latens.factorial.problem import Problem, Weighted, evidence_of, normals
 
 MOST_JOINT_STATES = 1 << 18
-MOST_HELD = 1 << 25
+MOST_HELD = 1 << 24
 """Joint states times the root of the steps, or times a state's parameters: about 1 GB."""
 
 _NEGLIGIBLE = 1e-15

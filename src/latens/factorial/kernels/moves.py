@@ -7,17 +7,18 @@ from latens.arrays import GROUP, Floats, Ints
 from latens.jit import generic, inlined, kernel, version
 from latens.math_kernels import flushed_exp, logarithm
 from latens.simd import (
-    TILE,
+    LANES,
     Vector,
     fill,
     group_of,
     item,
+    join,
+    lanes_of,
     larger,
     load,
     load_like,
     multiply_add,
     store,
-    tile_of,
 )
 
 SIZE, STRIDE, PERIOD, TOP = range(4)
@@ -86,26 +87,41 @@ def _result_below(ring: Any, gathered: Vector, old: Vector) -> Vector:
 
 @inlined
 def _inner(
-    ring: Any, like: Vector, table: Floats, work: Floats, rows: Any, size: int, base: int, at: int
+    ring: Any, like: Vector, table: Floats, work: Floats, rows: Any, axis: Any, at: int
 ) -> None:
-    old, gathered = load_like(like, work, rows[1], base + at), _nothing(ring, like)
-    for i in range(size):
-        moves = load_like(like, table, i, at)
-        gathered = _gather(ring, gathered, moves, item(work, rows[0], base + i), old)
-    store(work, rows[1], base + at, _result(ring, gathered, old))
+    size, period, base = axis[SIZE], axis[PERIOD], 0
+    while base < work.shape[1]:
+        old, gathered = load_like(like, work, rows[1], base + at), _nothing(ring, like)
+        for i in range(size):
+            moves = load_like(like, table, i, at)
+            gathered = _gather(ring, gathered, moves, item(work, rows[0], base + i), old)
+        store(work, rows[1], base + at, _result(ring, gathered, old))
+        base += period
 
 
 @inlined
 def _outer(
     ring: Any, like: Vector, table: Floats, work: Floats, rows: Any, axis: Any, at: int
 ) -> None:
-    size, stride, top = axis
-    for j in range(size):
-        old, gathered = load_like(like, work, rows[1], at + j * stride), _nothing(ring, like)
-        for i in range(size):
-            x = load_like(like, work, rows[0], at + i * stride)
-            gathered = _gather(ring, gathered, x, item(table, top + i, j), old)
-        store(work, rows[1], at + j * stride, _result(ring, gathered, old))
+    size, stride, period, top = axis
+    while at < work.shape[1]:
+        for j in range(size):
+            old, gathered = load_like(like, work, rows[1], at + j * stride), _nothing(ring, like)
+            for i in range(size):
+                x = load_like(like, work, rows[0], at + i * stride)
+                gathered = _gather(ring, gathered, x, item(table, top + i, j), old)
+            store(work, rows[1], at + j * stride, _result(ring, gathered, old))
+        at += period
+
+
+@inlined
+def _strip(
+    ring: Any, like: Vector, table: Floats, work: Floats, rows: Any, axis: Any, at: int
+) -> None:
+    if axis[STRIDE] == 1:
+        _inner(ring, like, table, work, rows, axis, at)
+    else:
+        _outer(ring, like, table, work, rows, axis, at)
 
 
 @inlined
@@ -115,32 +131,31 @@ def axis_of(axes: Ints, axis: int) -> tuple[int, int, int, int]:
 
 @inlined
 def spread(ring: Any, axes: Ints, table: Floats, axis: int, work: Floats, rows: Any) -> None:
-    """Move along one axis, from the first of two `rows` of `work` into the second."""
-    size, stride, period, top = axis_of(axes, axis)
-    span, base = period if axis == 0 else stride, 0
-    while base < work.shape[1]:
-        at = 0
-        while at < span:
-            if at + TILE <= span:
-                if axis == 0:
-                    _inner(ring, tile_of(0.0), table, work, rows, size, base, at)
-                else:
-                    _outer(ring, tile_of(0.0), table, work, rows, (size, stride, top), base + at)
-                at += TILE
-            else:
-                if axis == 0:
-                    _inner(ring, group_of(0.0), table, work, rows, size, base, at)
-                else:
-                    _outer(ring, group_of(0.0), table, work, rows, (size, stride, top), base + at)
-                at += GROUP
-        base += period
+    """Move along one axis, from the first of two `rows` of `work` into the second.
+
+    Where a span is no multiple of the vectors' width, the last vector overlaps the one before.
+    """
+    own = axis_of(axes, axis)
+    span, at = own[STRIDE] if axis else own[PERIOD], 0
+    while at < span:
+        if span - at >= LANES or (span > LANES and span - at > GROUP):
+            _strip(ring, lanes_of(0.0), table, work, rows, own, min(at, span - LANES))
+            at += LANES
+        elif span - at >= 2 * GROUP:
+            _strip(ring, join(group_of(0.0), group_of(0.0)), table, work, rows, own, at)
+            at += 2 * GROUP
+        else:
+            _strip(ring, group_of(0.0), table, work, rows, own, at)
+            at += GROUP
 
 
 @kernel
 def spread_logs(moves: Moves, axis: int, work: Floats, rows: Any, summing: bool) -> None:
     spread(Max(0), moves.axes, moves.logs, axis, work, rows)
-    if summing:
-        spread(BelowMax(0), moves.axes, moves.logs, axis, work, rows)
+    own = axis_of(moves.axes, axis)
+    # Narrow vectors are enough here, and compile much sooner.
+    for at in range(0, (own[STRIDE] if axis else own[PERIOD]) if summing else 0, GROUP):
+        _strip(BelowMax(0), group_of(0.0), moves.logs, work, rows, own, at)
 
 
 @kernel

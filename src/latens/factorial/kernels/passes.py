@@ -21,12 +21,15 @@ from latens.factorial.kernels.moves import (
 from latens.jit import inlined, kernel
 from latens.math_kernels import Exp, flushed_exp, logarithm, transform_all
 from latens.simd import (
+    LANES,
     any_below,
     group_of,
     item,
+    lanes_of,
     larger,
     largest,
     load,
+    load_like,
     multiply_add,
     smaller,
     store,
@@ -95,12 +98,16 @@ def _exponentiate(work: Floats, source: int, target: int) -> float:
 
 @inlined
 def _multiply(a: Floats, i: int, b: Floats, j: int, out: Floats, row: int) -> float:
-    sums = group_of(0.0)
-    for at in range(0, out.shape[1], GROUP):
-        own = load(a, i, at) * load(b, j, at)
+    wide, sums, cut = lanes_of(0.0), group_of(0.0), out.shape[1] & -LANES
+    for at in range(0, cut, LANES):
+        own = load_like(wide, a, i, at) * load_like(wide, b, j, at)
         store(out, row, at, own)
-        sums = sums + own
-    return total(sums)
+        wide = wide + own
+    for at in range(cut, out.shape[1], GROUP):
+        rest = load(a, i, at) * load(b, j, at)
+        store(out, row, at, rest)
+        sums = sums + rest
+    return total(sums) + total(wide) if cut else total(sums)
 
 
 @inlined
@@ -253,7 +260,7 @@ def backward(
     n: int,
     later: Floats,
     in_logs: bool,
-    counts: Floats,
+    counts: Floats | None,
     work: Floats,
 ) -> bool:
     """Turn the messages into posteriors, and add the expected moves to any `counts`.
@@ -266,7 +273,7 @@ def backward(
             _scale(fixed, ALIVE, 1.0, later, row)
             in_logs = False
         else:
-            if len(counts):
+            if counts is not None:
                 _weigh(messages, t, stretch.in_logs[t], stretch, t, work, 0)
                 _weigh(later, row, in_logs, stretch, t + 1, work, last)
                 if not _count(moves, back, work, counts):
