@@ -21,7 +21,7 @@ BASE_LOADS = range(100, 1001, 25)
 
 
 def scores(found, table):
-    """F1 of being on; the error in total energy; and the summed error by minute, over the energy."""
+    """F1 of being on; then the error in the total, and that summed by minute, over the energy."""
     truth = table[APPLIANCES].to_numpy()
     is_on, seems_on, energy = truth > ON_WATTS, found > ON_WATTS, truth.sum(0)
     f1 = 2 * (is_on & seems_on).sum(0) / (is_on.sum(0) + seems_on.sum(0))
@@ -102,7 +102,8 @@ def main():
 
     candidates = [compose(max_states=most) for most in (2, 3, 4, 6, 16)]
     levels, base = tuned_baseline(candidates, train)
-    name = f"Best sum of levels ({'+'.join(str(len(own)) for own in levels)} levels, base load {base} W)"
+    counts = "+".join(str(len(own)) for own in levels)
+    name = f"Best sum of levels ({counts} levels, base load {base} W)"
     show(name, nearest_sum(levels, test["aggregate"] - base), test)
     rest = train["aggregate"] - train[APPLIANCES].sum(axis=1)
     levels = [*candidates[2].means, lt.fit_hmm(rest, max_states=8).model.emission.means.ravel()]

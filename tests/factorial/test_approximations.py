@@ -149,7 +149,8 @@ def test_exact_draws_have_the_posteriors_moves(kind):
 
 
 def geweke_scores(own):
-    model = random_model(np.random.default_rng(7), (2, 3, 2, 2), 1, own=own)
+    model = random_model(np.random.default_rng(7), (2, 3, 2, 2), 1)
+    model = model.replace(state_noise=[[0, 9], [1, 0, 4], None, [0.3, 0]] if own else None)
     problem = Problem(model, np.empty((0, 1)))
 
     def simulate(states, rng):
@@ -190,7 +191,7 @@ def test_auto_goes_over_to_approximations_past_the_limit():
         model.viterbi(y, width=64),
     ]
     assert [own.method for own in found] == ["beam", "gibbs", "beam"]
-    assert all((own.states == sample.states).mean() > 0.999 for own in found)
+    assert all((own.states == sample.states).all() for own in found)
     score = model.log_likelihood(y, width=64)
     assert (score.kind, "estimate" in repr(score)) == ("estimate", True)
     assert score == pytest.approx(model.log_joint(y, sample.states), abs=1)

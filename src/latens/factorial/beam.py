@@ -46,7 +46,7 @@ def _doubts(problem: Problem) -> Floats:
         problem.white_levels(), model.initial, model.transition, strict=True
     ):
         squares = ((levels[:, None] - levels) ** 2).mean(2)
-        doubts.append([(moves * squares).sum(1).mean(), squares[initial.argmax()] @ initial])
+        doubts.append([(moves * squares).sum(1).mean(), initial @ squares @ initial / 2])
     return np.array(doubts).T
 
 
@@ -111,8 +111,8 @@ class Beam:
                 stride, top = stride // size, top + size
         return kernels.Units(
             np.cumsum([0, *sizes]),
-            np.vstack(terms),
-            np.random.default_rng(0).integers(1 << 63, size=sum(sizes)),
+            np.vstack([*terms, np.zeros((len(sizes), terms[0].shape[1]))]),
+            np.pad(np.random.default_rng(0).integers(1 << 63, size=sum(sizes)), (0, len(sizes))),
             np.hstack(log_initial),
             log_moves,
             np.array(axes),
@@ -138,8 +138,8 @@ class Beam:
             np.tile(np.arange(2 * width), (2, 1)),
             np.zeros((2 * width, len(self._clusters)), np.int64),
             np.zeros((2 * width, work.shape[1])),
-            np.zeros((n_candidates + width, 4)),
-            np.zeros((n_candidates + width, 4), np.int64),
+            np.zeros((n_candidates + 2 * width, 4)),
+            np.zeros((n_candidates + 2 * width, 4), np.int64),
             np.zeros(1 if self._projects else 16 + 4 * width * most_states, np.int64),
             np.zeros(1, np.int64),
             np.zeros((2, kernels.N_BINS)),

@@ -34,7 +34,7 @@ READING, SEEN, PRECISION, SHARED, TRIAL = range(5)
 
 
 class Units(NamedTuple):
-    """Chains, or clusters of them, with all their states stacked."""
+    """Chains, or clusters of them, with all their states stacked; then an undecided one each."""
 
     firsts: Ints
     terms: Floats
@@ -318,15 +318,18 @@ def predict(units: Units, beliefs: Floats) -> None:
 
 @kernel
 def _start(units: Units, pool: Pool) -> None:
-    """One live state: the likeliest by the beliefs."""
-    keep_loops_rolled()
-    key = 0
+    """One live state, in which each unit is undecided, and adds its mean under the beliefs."""
     for unit in range(pool.states.shape[1]):
-        best = units.firsts[unit]
-        for state in range(best, units.firsts[unit + 1]):
-            best = state if pool.beliefs[0, state] > pool.beliefs[0, best] else best
-        pool.states[pool.slots[ORDER, 0], unit], key = best, key ^ units.keys[best]
-    pool.values[0, WEIGHT], pool.links[0, KEY] = 0.0, key
+        undecided = units.firsts[-1] + unit
+        pool.states[pool.slots[ORDER, 0], unit], pool.beliefs[0, undecided] = undecided, -math.inf
+        for at in range(0, units.terms.shape[1], GROUP):
+            store(units.terms, undecided, at, group_of(0.0))
+        for state in range(units.firsts[unit], units.firsts[unit + 1]):
+            chance = math.exp(pool.beliefs[0, state])
+            for at in range(0, units.terms.shape[1], GROUP):
+                mean = load(units.terms, undecided, at)
+                store(units.terms, undecided, at, mean + load(units.terms, state, at) * chance)
+    pool.values[0, WEIGHT], pool.links[0, KEY] = 0.0, 0
 
 
 @kernel
@@ -371,7 +374,7 @@ def follow(
             return t, n
         pool.age[0] = 0 if opens[t] else pool.age[0] + 1
         if opens[t]:
-            for state in range(len(units.keys)):
+            for state in range(len(units.log_initial)):
                 pool.beliefs[0, state] = units.log_initial[state]
         elif projects:
             predict(units, pool.beliefs)
