@@ -1,5 +1,6 @@
 """The data as learning sees it: in standard units, without constant columns or wild values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,10 @@ from latens.sequences import Sequences, as_sequences
 
 MOST_COLUMNS = 1000
 
-_STRETCHES = 16
+_STRETCHES = 4
 _GRID = 2.0**24
 _TAIL = 0.02
+_SPIKE = 8.0
 _ALIKE = 4
 """So many far values of one size are a source."""
 
@@ -31,6 +33,14 @@ class Signal:
     floors: Floats
     is_full: bool
     """Whether the noise may be correlated."""
+
+    @property
+    def n_dims(self) -> int:
+        return len(self.floors)
+
+    def is_crowded(self, sizes: Sequence[int]) -> bool:
+        """Whether there are too few columns to tell such chains apart at a single step."""
+        return self.n_dims < sum(sizes) - len(sizes)
 
     @cached_property
     def sequences(self) -> Sequences:
@@ -127,20 +137,37 @@ class Units:
         out[..., self.varies] = levels * self.scales
         return out
 
-    def restored(self, model: FactorialHMM) -> FactorialHMM:
-        noise = self._idle_noise
-        if model.noise.ndim == 1:
-            noise[self.varies] = model.noise * self.scales**2
+    def widened_noise(self, noise: Floats) -> Floats:
+        out = self._idle_noise
+        if noise.ndim == 1:
+            out[self.varies] = noise * self.scales**2
         else:
-            noise = np.diag(noise)
-            noise[np.ix_(self.varies, self.varies)] = (
-                model.noise * self.scales * self.scales[:, None]
-            )
+            out = np.diag(out)
+            out[np.ix_(self.varies, self.varies)] = noise * self.scales * self.scales[:, None]
+        return out
+
+    def drop_spikes(self, residuals: Floats) -> bool:
+        """Take lone values that a fit misses by far for gaps, and say whether there were any."""
+        sizes = abs(residuals)
+        usual = np.maximum(np.quantile(sizes, 0.95, axis=0) / 2, np.sqrt(self.signal.floors))
+        beside = np.pad(sizes, ((1, 1), (0, 0)))
+        is_spike = (sizes > _SPIKE * usual) & (sizes > 2 * np.maximum(beside[2:], beside[:-2]))
+        is_spike &= sizes > _SPIKE / 2 * np.sqrt(
+            (sizes**2).sum(0) / (self.signal.y == self.signal.y).sum(0)
+        )
+        if not is_spike.any():
+            return False
+        self.is_wild[:, self.varies] |= is_spike
+        self.values[self.is_wild] = np.nan
+        self.signal = replace(self.signal, y=np.where(is_spike, np.nan, self.signal.y))
+        return True
+
+    def restored(self, model: FactorialHMM) -> FactorialHMM:
         means = [self.widened(own) for own in model._means]
         return model.replace(
             means=[own[:, 0] for own in means] if self.data.values.ndim == 1 else means,
             offset=self.centres + self.widened(model.offset),
-            noise=noise,
+            noise=self.widened_noise(model.noise),
             columns=self.data.columns,
         )
 

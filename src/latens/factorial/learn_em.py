@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from latens.arrays import Floats
+from latens.arrays import Floats, Ints
 from latens.factorial.expectations import Expectations, expect
 from latens.factorial.learn_data import Signal
 from latens.factorial.model import FactorialHMM
@@ -45,17 +46,31 @@ class Climb:
         before, last = np.diff(self.history[-3:]).tolist()
         return last * (min(last / (before - last), 100) if 0 < last < before else 100)
 
+    @cached_property
+    def paths(self) -> Ints:
+        """Each chain's likeliest states, (M, T)."""
+        return np.array([own.argmax(1) for own in self.expected.probs])
+
+    def parts(self) -> tuple[Floats, Floats]:
+        """The data with its gaps filled in by the fit, and the residuals."""
+        model, y = self.model, self.signal.y
+        fitted = model.offset + np.hstack(self.expected.probs) @ np.vstack(model._means)
+        y = np.where(y == y, y, fitted)
+        return y, y - fitted
+
     def step(self) -> None:
+        vars(self).pop("paths", None)
         self.model = maximised(self.signal, self.expected, self.model.initial)
         self.expected = expect(self.model, self.signal.sequences, self.method, self.expected.probs)
         self.history.append(self.expected.score)
 
-    def run(self, most: int, tol: float) -> "Climb":
-        for _ in range(most):
-            if self.remaining < tol:
-                break
-            self.step()
-        return self
+
+def step_cost(signal: Signal, sizes: Sequence[int], is_exact: bool) -> float:
+    """Roughly the seconds of an iteration. Budgets use this, so that no clock decides a result."""
+    n_steps, n_dims = len(signal.y), signal.n_dims
+    if is_exact:
+        return 1e-3 + 1e-9 * n_steps * (200 + math.prod(sizes) * (2 * len(sizes) + n_dims / 2))
+    return 1e-3 + len(sizes) * (2e-4 + 1e-9 * n_steps * (150 + 10 * n_dims))
 
 
 def maximised(
@@ -105,3 +120,20 @@ def _rows_above(counts: Floats, least: float) -> Floats:
         room = 1 - least * is_low.sum(1, keepdims=True)
         rows = np.where(is_low, least, free * room / free.sum(1, keepdims=True))
     return np.asarray(rows)
+
+
+def whitener(noise: Floats) -> Floats:
+    """Rows times this have unit noise."""
+    if noise.ndim == 1:
+        return np.diag(noise**-0.5)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(noise)).T)
+
+
+def model_along(signal: Signal, y: Floats, probs: Sequence[Floats]) -> FactorialHMM:
+    """A start from guessed marginals, or one-hot paths, and data without gaps."""
+    stacked, sizes = np.hstack(probs), [own.shape[1] for own in probs]
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    ss = np.where(owners == owners[:, None], np.diag(stacked.sum(0)), stacked.T @ stacked)
+    moves = [own[:-1].T @ own[1:] + 0.5 for own in probs]
+    sums = ss[None], y.T @ stacked, y.T @ y, np.full(y.shape[1], len(y) + 0.0)
+    return maximised(signal, Expectations(0.0, [], [0 * own[0] for own in probs], moves, *sums))

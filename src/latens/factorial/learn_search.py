@@ -1,20 +1,175 @@
-"""The search for a start from which EM finds the sources."""
+"""The search for a start from which EM finds the sources.
 
-from collections.abc import Sequence
+EM alone stops where two chains share a source, or one holds two. So several starts are tried,
+and then repairs, each of which is kept only if the score rises. Long data is searched on a
+sample first, and on more of it only while the fit leaves something unexplained.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from latens.arrays import Floats
+from latens.factorial import learn_jumps
 from latens.factorial.learn_data import Signal
-from latens.factorial.learn_em import Climb
+from latens.factorial.learn_em import Climb, step_cost
+from latens.factorial.learn_moves import MARGIN, Moves
+from latens.factorial.learn_paths import Pool
 from latens.factorial.model import FactorialHMM
+from latens.progress import Progress
+
+_FIRST_STEPS, _STEPS_PER_CHAIN, _GROWTH = 3000, 200, 6
+_DOUBT = 5.0
+_WORK = 6.0
+"""What one search may cost, in the units of `Moves.work`."""
+
+_DEAREST_STEP = 0.25
+_PATIENCE = 24
+_CHECKS = 6
+_FEW = 8
 
 
-def search(signal: Signal, sizes: Sequence[int], is_exact: bool, rng: np.random.Generator) -> Climb:
-    climbs, y = [], signal.filled
-    for _ in range(8):
-        means = [y[rng.integers(len(y), size=k)] / len(sizes) for k in sizes]
-        moves = [0.8 * np.eye(k) + 0.2 / k for k in sizes]
-        noise = np.eye(y.shape[1]) if signal.is_full else np.ones(y.shape[1])
-        model = FactorialHMM([np.full(k, 1 / k) for k in sizes], moves, means, noise)
-        climbs.append(Climb(signal, model, is_exact).run(40, 0.1))
-    return max(climbs, key=lambda climb: climb.score)
+def chain_price(signal: Signal) -> float:
+    """What BIC asks of the likelihood for one more binary chain."""
+    return (signal.n_dims + 2) / 2 * math.log(len(signal.y) + 1)
+
+
+def worths(climb: Climb) -> Floats:
+    """What each binary chain adds to the score, by its likeliest states."""
+    pool = Pool(climb.signal, climb.parts()[0], climb.paths > 0)
+    return pool.worths(list(range(climb.model.n_chains)))
+
+
+class _Search:
+    def __init__(self, moves: Moves) -> None:
+        self.moves = moves
+
+    def _binary(self, size: int, best: Callable[[], Climb]) -> Iterator[Climb | None]:
+        moves = self.moves
+        if mixtures_first := not moves.signal.is_crowded([2] * size) and (
+            size < 7 or moves.is_restless
+        ):
+            yield moves.from_mixtures(size)
+        yield moves.from_jumps(size, moves.jumps)
+        if not mixtures_first and (size <= _FEW or not moves.signal.is_crowded([2] * size)):
+            yield moves.from_mixtures(size)
+        for n in itertools.count():
+            yield moves.rebased(best())
+            if best().method != "exact":
+                yield moves.decoded(best())
+            yield moves.resized(moves.recoded(moves.resized(best(), size + 1)), size, best())
+            cuts = np.asarray(np.diff(best().paths, prepend=0).any(0))
+            yield moves.from_jumps(size, learn_jumps.jumps_at(moves.signal, cuts))
+            yield moves.shifted(best())
+            yield moves.rebased(best())
+            for k in (1, 2, 3, min(size, 8)):
+                yield moves.shaken(best(), k)
+            if n == 0:
+                yield moves.from_nothing(size)
+
+    def _general(self, sizes: Sequence[int], best: Callable[[], Climb]) -> Iterator[Climb | None]:
+        moves = self.moves
+        yield moves.grouped(self.best([2] * (sum(sizes) - len(sizes)), patience=4), sizes)
+        while True:
+            yield moves.rebased(best())
+            yield moves.grouped(moves.recoded(moves.ungrouped(best())), sizes, best())
+            yield moves.shifted(best())
+            for k in (1, 2, 1, 2, 4):
+                yield moves.shaken(best(), k)
+
+    def best(
+        self, sizes: Sequence[int], start: Climb | None = None, patience: int = _PATIENCE
+    ) -> Climb:
+        """Attempts end when so many in a row gain little, or sooner if the fit looks sound."""
+        moves, found, idle, allowed = self.moves, list[Climb](), 0, patience
+        last = moves.work + _WORK * patience / _PATIENCE
+        attempts = (
+            self._binary(len(sizes), lambda: found[0])
+            if max(sizes) == 2
+            else self._general(sizes, lambda: found[0])
+        )
+        for n, attempt in enumerate(itertools.chain([start], attempts)):
+            idle += 1
+            if attempt is None:
+                continue
+            if not found or attempt.score > found[0].score - 0.2 * len(moves.signal.y):
+                attempt = moves.recoded(attempt)
+            if not found or attempt.score > found[0].score + MARGIN:
+                if not found or attempt.score > found[0].score + 5 * moves.tol:
+                    idle = 0
+                found[:], allowed = [attempt], min(patience, self._patience(attempt))
+            if idle >= allowed or (moves.work > last and n > 0):
+                break
+        return found[0]
+
+    def _patience(self, climb: Climb) -> int:
+        sizes, n_steps = climb.model.n_states, len(self.moves.signal.y)
+        if self.moves.doubt(climb) > _DOUBT:
+            return _PATIENCE
+        if max(sizes) == 2 and worths(climb).min() < chain_price(self.moves.signal):
+            return _PATIENCE // 2
+        sureness = min(np.vdot(own, own) for own in climb.expected.probs) / n_steps
+        if sureness < 0.98:
+            return _PATIENCE // 2
+        if sum(sizes) - len(sizes) > _FEW:
+            return 0
+        # With one or two columns, a wrong fit can look sound.
+        return _CHECKS if self.moves.signal.n_dims < 3 and len(sizes) > 1 else 1
+
+    def best_number(self, most: int, start: Climb | None) -> Climb:
+        """Binary chains, as many as pay their price."""
+        moves, price = self.moves, chain_price(self.moves.signal)
+
+        def value(climb: Climb) -> float:
+            return climb.score - price * climb.model.n_chains
+
+        def tried(climb: Climb, size: int, patience: int) -> Climb:
+            return self.best([2] * size, moves.resized(climb, size), patience)
+
+        best, last = start or self.best([2], patience=2), moves.work + 4 * _WORK
+        while (n := best.model.n_chains) < most and moves.work < last:
+            more = tried(best, min(most, n + 1 + n // 4 * (n > 7)), 3)
+            if value(more) < value(best) and moves.doubt(more) > _DOUBT and n + 1 < most:
+                more = max(more, tried(more, n + 2, 3), key=value)
+            if value(more) < value(best):
+                break
+            best = more
+        best = self.best(best.model.n_states, best)
+        while (n := best.model.n_chains) > 1:
+            n_idle = int(np.count_nonzero(worths(best) < 0)) if n > 8 else 1
+            fewer = moves.resized(best, max(1, n - max(1, n_idle)))
+            if value(fewer) > value(best) or self._patience(best) > 1:
+                fewer = self.best(fewer.model.n_states, fewer, _PATIENCE // 2)
+            if value(fewer) < value(best):
+                break
+            best = fewer
+        return best
+
+
+def search(
+    signal: Signal,
+    sizes: Sequence[int] | int,
+    rng: np.random.Generator,
+    progress: Progress,
+    model: FactorialHMM | None = None,
+) -> Climb:
+    """A fit to all of `signal`. `sizes` are the chains', or else the most binary chains."""
+    n_binary = 0 if isinstance(sizes, int) else sum(sizes) - len(sizes)
+    n_steps = max(_FIRST_STEPS, _STEPS_PER_CHAIN * n_binary, 20 * signal.n_dims)
+    best: Climb | None = None
+    while best is None or best.signal is not signal:
+        if model := model if best is None else best.model:
+            is_last = step_cost(signal.sample(n_steps), model.n_states, False) > _DEAREST_STEP
+            n_steps = len(signal.y) if is_last else n_steps
+        moves = Moves(signal.sample(n_steps), rng, progress)
+        n_steps *= _GROWTH
+        if model:
+            best = moves.climb(model, most=1)
+            cost = step_cost(best.signal, model.n_states, best.method == "exact")
+            if cost > _DEAREST_STEP or moves.doubt(best) < _DOUBT:
+                continue
+        own = _Search(moves)
+        best = own.best_number(sizes, best) if isinstance(sizes, int) else own.best(sizes, best)
+    return best

@@ -1,0 +1,192 @@
+"""Guesses at sources' paths, and the choice among them. Paths are rows of booleans, (n, T)."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from latens.arrays import Array, Floats, Ints
+from latens.factorial.learn_data import Signal
+from latens.factorial.learn_em import whitener
+
+_WINDOWS = (1, 3, 9, 27, 81)
+_ICA_ROUNDS = 60
+_HEAD_START = 0.3
+
+
+def _entropy(*counts: Floats) -> Floats:
+    total = sum(counts) + 1e-300
+    return np.asarray(-sum(own * np.log(own / total + 1e-300) for own in counts))
+
+
+def code_lengths(paths: Array) -> Floats:
+    """Minus the log-probability of each path, under the chain that suits it best."""
+    ons = np.count_nonzero(paths, axis=1) + 0.0
+    turns = np.count_nonzero(paths[:, 1:] != paths[:, :-1], axis=1) / 2
+    stays = np.maximum(np.array([ons, paths.shape[1] - ons]) - turns, 0)
+    return np.asarray(_entropy(turns, stays).sum(0))
+
+
+class Pool:
+    """Scores any few of many paths: the log-probability of those paths and the data `y`."""
+
+    def __init__(self, signal: Signal, y: Floats, paths: Array) -> None:
+        self.paths, self.y, self._signal, self._n = paths, y, signal, len(y)
+        # Counts are exact in single precision, over blocks of this length.
+        blocks = (paths[:, at : at + (1 << 15)] for at in range(0, len(y), 1 << 15))
+        y, gram, self._cross = y - y.mean(0), 0.0, np.zeros((len(paths), y.shape[1]))
+        for n, block in enumerate(blocks):
+            single = block.astype(np.float32)
+            gram = gram + (single @ single.T).astype(float)
+            self._cross += block.astype(float) @ y[n << 15 : (n + 1) << 15]
+        ons = np.diagonal(gram)
+        self._gram = gram - ons * ons[:, None] / len(y) + 1e-6 * np.eye(len(paths))
+        self._total = y.T @ y + len(y) * np.diag(signal.floors)
+        self._costs = code_lengths(paths)
+
+    def gains(self, chosen: list[int]) -> Floats:
+        """What each path would add to the score of the `chosen` ones."""
+        reach = np.linalg.solve(self._gram[np.ix_(chosen, chosen)], self._gram[chosen])
+        sizes = self._gram.diagonal() - (reach * self._gram[chosen]).sum(0)
+        cross = self._cross - reach.T @ self._cross[chosen]
+        fitted = np.linalg.solve(self._gram[np.ix_(chosen, chosen)], self._cross[chosen])
+        left = self._total - self._cross[chosen].T @ fitted
+        explained = (cross @ whitener(left if self._signal.is_full else left.diagonal())) ** 2
+        if self._signal.is_full:
+            explained = explained.sum(1, keepdims=True)
+        shares = np.minimum(explained / np.maximum(sizes, 1e-3)[:, None], 1 - 1e-12)
+        gains = -self._n / 2 * np.log1p(-shares).sum(1) - self._costs
+        gains[sizes < 1e-3] = -1e-3 - self._costs[sizes < 1e-3]
+        gains[chosen] = -np.inf
+        return np.asarray(gains)
+
+    def worths(self, chosen: list[int]) -> Floats:
+        """What the score would lose without each of the `chosen`."""
+        return np.array([self.gains([c for c in chosen if c != m])[m] for m in chosen])
+
+    def filled_up(self, chosen: list[int], size: int) -> list[int]:
+        while len(chosen) < min(size, len(self.paths)):
+            gains = self.gains(chosen)
+            # Where nothing pays, an empty path would win, and EM could make nothing of that.
+            gains += _HEAD_START * self._costs * (gains.max() < 1) * (gains > -self._costs)
+            chosen = [*chosen, int(gains.argmax())]
+        return chosen
+
+    def pruned(self, chosen: list[int], size: int) -> list[int]:
+        chosen = list(chosen)
+        while len(chosen) > size:
+            del chosen[int(self.worths(chosen).argmin())]
+        return chosen
+
+    def swapped(self, chosen: list[int], margin: float = 2.0) -> list[int]:
+        """After changing one for another for as long as that gains more than `margin`."""
+        chosen, idle = list(chosen), 0
+        for m in itertools.islice(itertools.cycle(range(len(chosen))), 5 * len(chosen)):
+            gains = self.gains(chosen[:m] + chosen[m + 1 :])
+            idle += 1
+            if gains.max() > gains[chosen[m]] + margin:
+                chosen[m], idle = int(gains.argmax()), 0
+            if idle == len(chosen):
+                break
+        return chosen
+
+
+def couplings(states: Ints, sizes: tuple[int, ...]) -> Floats:
+    """How much likelier each two paths (M, T) are as one chain than as two, beyond chance."""
+    n_chains, most = len(states), max(sizes)
+    moves = states[:, :-1] * most + states[:, 1:]
+    kinds = (moves[:, None] == np.arange(most**2)[:, None]).reshape(n_chains * most**2, -1)
+    kinds = kinds.astype(np.float32)
+    counts = (kinds @ kinds.T).astype(float).reshape((n_chains, most, most) * 2)
+    totals = counts.sum((2, 5), keepdims=True) + 1e-300
+    together = (counts * np.log(counts / totals + 1e-300)).sum((1, 2, 4, 5))
+    alone = together.diagonal()
+    widths = np.array(sizes) * np.array(sizes)[:, None]
+    gains = together - alone - alone[:, None] - widths * (widths - 1) / 2
+    return np.where(np.eye(n_chains, dtype=bool), -np.inf, gains)
+
+
+def closest_pairs(coupling: Floats, n: int) -> list[tuple[int, int]]:
+    first, second = np.triu_indices(len(coupling), 1)
+    order = np.argsort(-coupling[first, second], kind="stable")[:n]
+    return list(zip(first[order].tolist(), second[order].tolist(), strict=True))
+
+
+def recodings(paths: Array, pairs: list[tuple[int, int]]) -> Iterator[Array]:
+    """The other logical functions of two paths."""
+    for a, b in (paths[list(pair)] for pair in pairs):
+        yield from (a & b, a | b, a & ~b, b & ~a, a ^ b)
+
+
+def _averaged(x: Floats, window: int) -> Floats:
+    """Running means along rows."""
+    sums = np.pad(x, ((0, 0), (window // 2 + 1, window // 2)), "edge").cumsum(1)
+    return np.asarray((sums[:, window:] - sums[:, :-window]) / window)
+
+
+def _halved(x: Floats, cuts: Floats) -> Array:
+    """Each row's two means, from its first cut."""
+    total, n = x.sum(1), x.shape[1]
+    for _ in range(3):
+        above = x > cuts[:, None]
+        count, high = np.count_nonzero(above, axis=1), np.einsum("ij,ij->i", x, above)
+        cuts = (high / np.maximum(count, 1) + (total - high) / np.maximum(n - count, 1)) / 2
+    return np.asarray(x > cuts[:, None])
+
+
+def thresholded(x: Floats) -> Array:
+    """Ways to cut each row of `x` in two, by time scale and by rarity: (ways, rows, T)."""
+    ways = []
+    for window in (own for own in _WINDOWS if own == 1 or 8 * own < x.shape[1]):
+        means = _averaged(x, window)
+        low, high = means.min(1), means.max(1)
+        ways += [
+            _halved(means, means.mean(1)),
+            _halved(means, 0.7 * np.where(high > -low, high, low)),
+        ]
+    return np.array(ways)
+
+
+def principal(y: Floats, n: int) -> Floats:
+    """The `n` strongest directions that vary at all, as rows of unit variance."""
+    centred = y - y.mean(0)
+    values, vectors = np.linalg.eigh(centred.T @ centred / len(y))
+    kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:n]
+    rows = (vectors[:, kept] / np.sqrt(values[kept])).T @ centred.T
+    return np.asarray(rows * np.where((rows**2 * rows).sum(1) < 0, -1, 1)[:, None])
+
+
+def slowest(white: Floats) -> Floats:
+    """Turn uncorrelated rows so that the first is the slowest."""
+    smooth = _averaged(white, 5)
+    return np.asarray(np.linalg.eigh(smooth @ smooth.T)[1][:, ::-1].T @ white)
+
+
+def independent(white: Floats, n: int, rng: np.random.Generator) -> Floats:
+    """`n` mixtures of uncorrelated rows that are far from normal, by their third and fourth
+    cumulants: a two-valued source always has one or the other."""
+    turn = np.eye(len(white))[:n] + 0.1 * rng.standard_normal((n, len(white)))
+    for _ in range(_ICA_ROUNDS):
+        left, _, right = np.linalg.svd(turn, full_matrices=False)
+        turn = before = left @ right
+        found = turn @ white
+        squares = found * found
+        third, fourth = squares @ white.T / found.shape[1], (squares * found) @ white.T
+        fourth = fourth / found.shape[1] - 3 * turn
+        skews, kurtoses = (third * turn).sum(1), (fourth * turn).sum(1)
+        turn = 3 * skews[:, None] * third + kurtoses[:, None] * fourth + 1e-9 * turn
+        turn /= np.linalg.norm(turn, axis=1, keepdims=True)
+        left, _, right = np.linalg.svd(turn, full_matrices=False)
+        if abs((left @ right * before).sum(1)).min() > math.cos(0.01):
+            break
+    return np.asarray(found)
+
+
+def leftovers(residuals: Floats, rng: np.random.Generator) -> Array:
+    """Paths that might explain some more."""
+    white = principal(residuals, 40)
+    if len(white) > 1:
+        slow = slowest(white)
+        white = np.vstack([white[0], slow[0], independent(slow, 1, rng)])
+    return thresholded(white).reshape(-1, len(residuals))
