@@ -78,22 +78,20 @@ def break_stick(stream: Array, concentration: float, rest: float) -> tuple[float
 
 
 @kernel
-def uncover(
-    stream: Array, concentration: float, least: float, n_atoms: int, weights: Floats
-) -> int:
-    """Add every unused atom that is heavier than `least`, while `weights` has room.
+def uncover(stream: Array, concentration: float, rate: float, n_atoms: int, weights: Floats) -> int:
+    """Add unused atoms, each with probability 1 - exp(-`rate` weight), while `weights` has room.
 
+    They are those in which a Poisson process along the rest of the mass has a point.
     Returns the new number of atoms.
     """
-    unbroken, light = weights[n_atoms], 0.0
-    while unbroken > max(least, LEAST_WEIGHT) and n_atoms < len(weights) - 1:
-        weight, unbroken = break_stick(stream, concentration, unbroken)
-        if weight > least:
-            weights[n_atoms] = weight
-            n_atoms += 1
-        else:
-            light += weight
-    weights[n_atoms] = unbroken + light
+    while n_atoms < len(weights) - 1:
+        wait = -math.log(uniform(stream)) / weights[n_atoms]
+        if wait >= rate:
+            break
+        weights[n_atoms], weights[n_atoms + 1] = break_stick(
+            stream, concentration, weights[n_atoms]
+        )
+        rate, n_atoms = rate - wait, n_atoms + 1
     return n_atoms
 
 

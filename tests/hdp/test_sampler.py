@@ -12,7 +12,7 @@ from latens.hdp.problem import Problem
 
 
 def sweep(problem, current, rng):
-    return gibbs.sweep(problem, current, rng, 100, 1.0, 0)[1]
+    return gibbs.sweep(problem, current, rng, 100, 1.0, 2.0, 0)[1]
 
 
 def _settings_then(move):

@@ -73,6 +73,10 @@ class Conjugate(ABC):
     def features(self, rows: Rows) -> Floats:
         """As `Emission.features`."""
 
+    def tuned(self, sums: Floats) -> "Conjugate":
+        """The same family, under whichever of a few priors suits these states best."""
+        return self
+
     def misses(self, rows: Rows, path: Ints, sums: Floats) -> Floats:
         """Numbers (T, any) that are independent from row to row within a state, if it fits."""
         return self.features(rows)
@@ -107,6 +111,9 @@ class Joint(Conjugate):
 
     def features(self, rows: Bundle) -> Floats:
         return np.hstack([p.features(own) for p, own in zip(self.parts, rows.parts, strict=True)])
+
+    def tuned(self, sums: Floats) -> "Joint":
+        return Joint([part.tuned(own) for part, own in self._each(sums)], self.columns)
 
     def misses(self, rows: Bundle, path: Ints, sums: Floats) -> Floats:
         pairs = zip(self._each(sums), rows.parts, strict=True)

@@ -3,7 +3,7 @@
 import math
 import numbers
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -14,16 +14,15 @@ from latens.emissions.base import Bundle
 from latens.errors import ModelError
 from latens.hdp import consensus, pilot, variational
 from latens.hdp.gibbs import Gibbs
+from latens.hdp.modes import Modes, find_modes
 from latens.hdp.priors import conjugate_of
 from latens.hdp.problem import Problem
 from latens.hdp.result import HDPFit, as_hmm
-from latens.hdp.search import Search
 from latens.hdp.variational import Estimate
 from latens.learn.families import Families, Family, per_column
 from latens.learn.fit import check_shape
 from latens.learn.templates import AUTOREGRESSIVE, CATEGORICAL, GAUSSIAN, POISSON, Shape
 from latens.mcmc.plan import Plan
-from latens.parallel import thread_map
 from latens.progress import Progress
 from latens.sequences import Sequences, as_sequences
 
@@ -33,13 +32,9 @@ MAX_STATES, MOST_STATES = 100, 250
 MOST_CORRELATED = 200
 """Columns that vary together, with their lags."""
 
-THIN = 4
-
-_SWEEP_WORK, _FEWEST_SWEEPS, _MOST_SWEEPS = 3e8, 100, 1000
+_SWEEP_WORK, _FEWEST_SWEEPS, _MOST_SWEEPS = 3e8, 200, 1000
 _PILOT_SHARE, _SEARCH_SHARE = 0.2, 0.6
 """Of `seconds`, by which each stage ends."""
-
-_Searcher = Callable[[np.random.Generator], Search]
 
 
 class _Found(NamedTuple):
@@ -71,20 +66,24 @@ def fit_hdp_hmm(
     Each row counts as `weight` of an observation. By default that is 1, unless neighbouring rows
     stay correlated within the states, which would earn spurious ones. docs/hdp.md has the rest.
 
-    >>> y = np.repeat([0, 5, 0, 9], 100) + np.random.default_rng(0).normal(size=400)
+    >>> y = np.repeat([1, 5, 1, 9], 100) + np.random.default_rng(0).normal(size=400)
     >>> fit = fit_hdp_hmm(y)
     >>> fit.n_states, fit.model.emission.means.round()
-    (3, array([0., 5., 9.]))
+    (3, array([1., 5., 9.]))
     """
     began, plan = time.monotonic(), Plan.checked(sampling)
     checks.one_of("method", method, METHODS)
-    for name in sampling.keys() - {"runs", "seconds"} if method != "gibbs" else ():
+    for name in (
+        {n for n, own in sampling.items() if own is not None} - {"seconds"}
+        if method != "gibbs"
+        else ()
+    ):
         raise ModelError(f"{name} goes with method='gibbs'")
     if checks.whole_number("max_states", max_states, 1) > MOST_STATES:
         raise ModelError(f"max_states can be at most {MOST_STATES}, not {max_states:,}")
     if weight != "auto" and not (isinstance(weight, numbers.Real) and 0 < float(weight) <= 1):
         raise ModelError(f"weight must be 'auto', or above 0 and at most 1, not {weight!r}")
-    seconds, random = plan.seconds or math.inf, _seeded(rng, plan)
+    seconds, random = math.inf if plan.seconds is None else plan.seconds, _seeded(rng, plan)
     data = as_sequences(y)
     check_shape(data, 1)
 
@@ -99,26 +98,28 @@ def fit_hdp_hmm(
             for own in offered
         ]
         given = None if weight == "auto" else float(weight)
-        choice = pilot.choose(problems, given, random, began + _PILOT_SHARE * seconds, report)
-        problem = problems[choice.problem].weighed(choice.weight)
+        # A run that resumes must come to the same choice, whatever the clock says.
+        hurry = began + _PILOT_SHARE * seconds if plan.checkpoint is None else math.inf
+        choice = pilot.choose(problems, given, random, hurry, report)
+        problem, share = choice.problem, _SEARCH_SHARE if method == "gibbs" else 1
+        searching, sampling_rng = random.spawn(2)
+        modes = None
+        if plan.checkpoint is None or not plan.checkpoint.exists():
+            limits = (max_states, searching, began + share * seconds)
+            modes = find_modes(problem, choice.n_states, *limits, report)
 
-        def search(rng: np.random.Generator) -> Search:
-            share = _SEARCH_SHARE if method == "gibbs" else 1
-            searching = Search(problem, rng, max_states, began + share * seconds)
-            searching.complete(report)
-            return searching
+    if modes is not None and method == "variational":
+        found = _optimum(problem, modes)
+    else:
+        starts = [own.best for own in modes.leaders] if modes else []
+        options = _with_budget(sampling, problem, began + seconds)
+        sampler = Gibbs(problem, max_states, starts, _identity(problem, max_states))
+        found = _consensus(problem, mcmc.run(sampler, sampling_rng, **options), random)
 
-        if method == "variational":
-            found = _optimise(problem, search, plan.runs, random)
-        else:
-            found = _sample(problem, search, max_states, sampling, began + seconds, random)
-
-    model = as_hmm(problem, found.estimate, data)
-    order_of_states = np.lexsort(model.emission.sort_keys().T[::-1])
-    estimate, probs = found.estimate.reordered(order_of_states), found.probs[:, order_of_states]
+    ranked = np.lexsort(problem.family.emission(found.estimate.sums, None).sort_keys().T[::-1])
+    estimate, probs = found.estimate.reordered(ranked), found.probs[:, ranked]
     model = as_hmm(problem, estimate, data)
-    notes = [f"Emission: {families.describe(offered[choice.problem].choice)}."]
-    notes += _notes(found, choice, max_states)
+    notes = [f"Emission: {families.describe(offered[choice.place].choice)}."]
     return HDPFit(
         model,
         probs.argmax(1),
@@ -128,7 +129,7 @@ def fit_hdp_hmm(
         model.log_likelihood(data),
         found.history,
         choice.weight,
-        tuple(notes),
+        (*notes, *_notes(found, choice, modes, max_states)),
         data,
         problem,
         estimate,
@@ -164,41 +165,34 @@ def _families(
     return families, families.plain()
 
 
-def _optimise(problem: Problem, search: _Searcher, runs: int, rng: np.random.Generator) -> _Found:
-    searches = thread_map(search, rng.spawn(runs))
-    winner = max(searches, key=lambda own: own.best.bound)
-    sizes = sorted({size for own in searches for size in own.bounds})
-    bounds = np.array([max(own.bounds.get(size, -np.inf) for own in searches) for size in sizes])
+def _optimum(problem: Problem, modes: Modes) -> _Found:
+    winner, bounds = modes.leaders[0], np.array(list(modes.bounds.values()))
     odds = np.exp(bounds - bounds.max())
-    shares = {n: float(p) for n, p in zip(sizes, odds / odds.sum(), strict=True) if p > 1e-6}
+    pairs = zip(modes.bounds, (odds / odds.sum()).tolist(), strict=True)
+    shares = {size: share for size, share in pairs if share > 1e-6}
     probs = problem.smooth(*variational.expected(problem, winner.best))
     return _Found(winner.best, probs, shares, None, np.array(winner.history))
 
 
-def _sample(
-    problem: Problem,
-    search: _Searcher,
-    most_states: int,
-    sampling: mcmc.Options,
-    deadline: float,
-    rng: np.random.Generator,
-) -> _Found:
+def _with_budget(sampling: mcmc.Options, problem: Problem, deadline: float) -> mcmc.Options:
     options = sampling.copy()
     if deadline < math.inf:
         options["seconds"] = max(deadline - time.monotonic(), 0.0)
     elif options.get("sweeps") is None:
         usual = np.clip(_SWEEP_WORK // problem.work, _FEWEST_SWEEPS, _MOST_SWEEPS)
         options["sweeps"] = int(usual) + (options.get("burn_in") or 0)
-    options["thin"] = options.get("thin") or THIN
-    identity = ""
-    if options.get("checkpoint") is not None:
-        # The marginal of one state holds the family, the prior and the weight.
-        alone = variational.from_path(problem, np.zeros(len(problem), np.int64))
-        rows = problem.rows.parts if isinstance(problem.rows, Bundle) else [problem.rows]
-        identity = mcmc.digest(*rows, problem.offsets, most_states, f"{alone.bound:.8g}")
-    (own,) = rng.spawn(1)
-    draws = mcmc.run(Gibbs(problem, most_states, search, identity), own, **options)
+    return options
 
+
+def _identity(problem: Problem, most_states: int) -> str:
+    # The marginal of one state stands for the family, the prior and the weight.
+    sums = problem.family.sums(problem.rows, np.zeros(len(problem), np.int64), 1)
+    marginal = f"{problem.family.log_marginals(sums)[0]:.8g}"
+    rows = problem.rows.parts if isinstance(problem.rows, Bundle) else [problem.rows]
+    return mcmc.digest(*rows, problem.offsets, most_states, marginal)
+
+
+def _consensus(problem: Problem, draws: mcmc.Draws, rng: np.random.Generator) -> _Found:
     paths, sizes = draws.pooled("states"), draws.pooled("n_states")
     seen, counts = np.unique(sizes, return_counts=True)
     typical = paths[consensus.medoid(paths, np.flatnonzero(sizes == seen[counts.argmax()]))]
@@ -209,22 +203,26 @@ def _sample(
 
 def _around(problem: Problem, path: Ints, rng: np.random.Generator) -> Estimate:
     """The path's states, with the chance of that one draw averaged out of their sums."""
-    alone = Search(problem, rng, 1).best
-    estimate = variational.from_path(variational.draw(problem, alone, rng)[0], path)
+    estimate = variational.from_path(variational.filled(problem, rng), path)
     for _ in range(5):
         estimate = variational.step(problem, estimate)
     return estimate
 
 
-def _notes(found: _Found, choice: pilot.Choice, most_states: int) -> list[str]:
+def _notes(found: _Found, choice: pilot.Choice, modes: Modes | None, most_states: int) -> list[str]:
     likely = sorted(found.n_states_probs.items(), key=lambda pair: -pair[1])[:5]
     listed = ", ".join(f"{size} ({share:.0%})" for size, share in likely if share >= 0.005)
     notes = [f"Number of states: {listed}."]
-    if choice.weight < 1 and choice.memory == choice.memory:
+    if choice.memory:
         notes.append(
             f"Within the states, neighbouring rows have a correlation of {choice.memory:.2f} that "
             f"the emission does not explain, so each row counted as {choice.weight:g} of an "
             "observation. A higher weight gives finer states."
+        )
+    if modes is not None and len(modes.leaders) == 1:
+        notes.append(
+            f"Only one of {modes.n_searches} searches found this explanation, so there may be a "
+            "better one, and the probabilities hold only among those that resemble it."
         )
     if max(found.n_states_probs) >= most_states > 1:
         notes.append(f"The number of states reached its limit of {most_states}.")

@@ -1,49 +1,49 @@
 """The blocked Gibbs sampler. It has no truncation error; docs/hdp.md explains why."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from latens import mcmc
+from latens import dirichlet, mcmc
+from latens.arrays import Floats
 from latens.hdp import moves, twins, variational
 from latens.hdp.kernels import hierarchy
-from latens.hdp.kernels.hierarchy import ALPHA, GAMMA, KAPPA, SLICE_POWER
+from latens.hdp.kernels.hierarchy import ALPHA, GAMMA, KAPPA
 from latens.hdp.partition import Partition, Summary
 from latens.hdp.problem import Problem
-from latens.hdp.search import Search
+from latens.hdp.variational import Estimate
 from latens.random_kernels import stream_from
 
-_SPARE_ROOM = 256
+_SPARE_ROOM = 128
 
 
 class Gibbs(mcmc.Sampler):
     monitored = ("n_states", "log_joint", "alpha", "kappa", "gamma")
+    most_draws = 200
 
     def __init__(
-        self,
-        problem: Problem,
-        most_states: int,
-        search: Callable[[np.random.Generator], Search],
-        identity: str = "",
+        self, problem: Problem, most_states: int, starts: Sequence[Estimate], identity: str = ""
     ) -> None:
+        """Each run starts from a draw around one of `starts`."""
         self.problem, self.most_states = problem, most_states
-        self.search, self.identity = search, identity
+        self.starts, self.identity = starts, identity
         # Where a pass is cheap, moves that cost the same at any size would take most of the time.
         self.stays_per_sweep = min(max(problem.work / 1e6, 0.1), 2)
         self.splits_per_sweep = min(max(problem.work / 1e7, 0.02), 0.05)
 
     def init(self, rng: np.random.Generator) -> mcmc.State:
-        best = self.search(rng).best
-        return vars(variational.draw(self.problem, best, rng)[1]) | {"margin": best.margin}
+        best = self.starts[int(rng.integers(len(self.starts)))]
+        # About one unused state is then on offer in a sweep.
+        tuning = {"rate": 1 / float(best.weights[-1]), "margin": best.margin}
+        return vars(variational.draw(self.problem, best, rng)[1]) | tuning
 
     def step(self, state: mcmc.State, rng: np.random.Generator, temperature: float) -> mcmc.State:
         # A margin that fails is tripled, so one that keeps shrinking stays near what is needed.
-        margin = math.ceil(0.97 * state.pop("margin"))
-        problem, current, margin = sweep(
-            self.problem, Partition(**state), rng, self.most_states, temperature, margin
-        )
+        rate, margin = state.pop("rate"), math.ceil(0.97 * state.pop("margin"))
+        given = (self.most_states, temperature, rate, margin)
+        problem, current, margin = sweep(self.problem, Partition(**state), rng, *given)
         luck = rng.random()
         if temperature == 1:
             for _ in range(int(self.stays_per_sweep + luck)):
@@ -51,7 +51,7 @@ class Gibbs(mcmc.Sampler):
                 current = moves.move_stay(problem, current, row, rng, self.most_states)
             if luck < self.splits_per_sweep:
                 current = moves.split_or_merge(problem, current, rng, self.most_states)
-        return vars(current) | {"margin": margin}
+        return vars(current) | {"rate": rate, "margin": margin}
 
     def record(self, state: mcmc.State) -> Mapping[str, Any]:
         drawn = Summary(*(state[name] for name in ("sums", "counts", "weights", "settings")))
@@ -75,12 +75,17 @@ def sweep(
     rng: np.random.Generator,
     most_states: int,
     temperature: float,
+    rate: float,
     margin: int,
 ) -> tuple[Problem, Partition, int]:
-    """Draw the settings, the parameters and the path. Also returns the data, its gaps filled."""
+    """Draw the settings, the parameters and the path. Also returns the data, its gaps filled.
+
+    The path may use the states in use, and those that `dirichlet.uncover` adds at `rate`.
+    """
     stream, n_used = stream_from(rng), old.n_states
     weights, room = np.empty((2, n_used + _SPARE_ROOM))
-    n_states = hierarchy.redraw(stream, old.counts, old.weights, old.settings, weights)
+    hierarchy.redraw(stream, old.counts, old.weights, old.settings, weights)
+    n_states = dirichlet.uncover(stream, old.settings[GAMMA], rate, n_used, weights)
     weights, transitions = weights[: n_states + 1], np.empty((n_states + 1, n_states))
     hierarchy.draw_moves(stream, old.counts, weights, old.settings, room, transitions)
     sums = np.zeros((n_states, problem.family.size))
@@ -90,10 +95,15 @@ def sweep(
 
     whole = problem.completed(evidence, path, rng)
     new = Partition.of(Summary(*whole.tally(path, n_states), weights, old.settings), path)
-    odds = (old.weights[:-1].min() / new.weights[:-1].min()) ** SLICE_POWER
-    if new.n_states <= most_states and (odds >= 1 or rng.random() < odds):
+    log_odds = _log_uncovered(old.weights, rate) - _log_uncovered(new.weights, rate)
+    if new.n_states <= most_states and (log_odds >= 0 or mcmc.accepts(log_odds, rng)):
         return whole, new, margin
     if whole is not problem:
         whole = problem.completed(evidence, old.path, rng)
         old.sums = problem.family.sums(whole.rows, old.path, n_used)
     return whole, old, margin
+
+
+def _log_uncovered(weights: Floats, rate: float) -> float:
+    """The chance that these states, if they were unused, would all be on offer."""
+    return sum(math.log(-math.expm1(-rate * weight)) for weight in weights[:-1].tolist())

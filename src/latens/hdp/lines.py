@@ -14,6 +14,8 @@ from latens.hdp.kernels import sums as hard
 from latens.hdp.kernels import wishart
 from latens.random_kernels import stream_from
 
+_SHARES = (1.0, 1 / 4, 1 / 16, 1 / 64)
+
 
 class NormalWishart(Conjugate):
     """For rows [x, y] less their `centres`, where x holds the earlier rows, if any.
@@ -35,6 +37,7 @@ class NormalWishart(Conjugate):
         has_partial_rows: bool,
     ) -> None:
         self.centres, self.is_flat, self.has_partial_rows = centres, is_flat, has_partial_rows
+        self._given = line, weight, scatter, freedom, blur
         self.n_dims, self.n_given = len(line), len(weight) - 1
         onto = np.vstack([np.eye(len(weight)), line])
         whole = onto @ weight @ onto.T
@@ -91,6 +94,26 @@ class NormalWishart(Conjugate):
 
     def features(self, rows: Floats) -> Floats:
         return line_features(*np.split(rows, [self.n_given], axis=1)) if self.n_given else rows
+
+    def tuned(self, sums: Floats) -> "NormalWishart":
+        """One line through all rows may be far noisier than each state's own."""
+        line, weight, scatter, freedom, blur = self._given
+        shares = _SHARES if self.n_given else _SHARES[:1]
+        rivals = [
+            NormalWishart(
+                self.centres,
+                line,
+                weight * np.append(1, np.full(self.n_given, of_slopes)),
+                scatter * of_noise,
+                freedom,
+                blur,
+                self.is_flat,
+                self.has_partial_rows,
+            )
+            for of_slopes in shares
+            for of_noise in shares
+        ]
+        return max(rivals, key=lambda rival: rival.log_marginals(sums).sum())
 
     def misses(self, rows: Floats, path: Ints, sums: Floats) -> Floats:
         white = np.empty((len(rows), self.n_dims))

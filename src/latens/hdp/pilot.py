@@ -7,73 +7,65 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats
-from latens.emissions.base import select_rows
 from latens.hdp import variational
 from latens.hdp.problem import Problem
 from latens.hdp.search import Search
 from latens.hdp.variational import Estimate
 from latens.parallel import thread_map
 
-_STRETCHES, _STRETCH_ROWS = 80, 250
-_MOST_STATES, _MOST_TURNS = 32, 6
+_MOST_STATES, _MOST_TURNS = 40, 6
 _LEAST_MEMORY = 0.1
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT = 0.3
+"""Less would let true states go, whose loss would raise the correlation further."""
 
 
 class Choice(NamedTuple):
-    problem: int
-    """Its place among those offered."""
+    place: int
+    """Among the problems that were offered."""
+    problem: Problem
+    """With its prior tuned, and its rows weighed."""
+    n_states: int
     weight: float
     memory: float
-    """The correlation of neighbouring rows within a state, if it was measured."""
+    """The correlation of neighbouring rows within a state, if that set the weight."""
 
 
 def choose(
     problems: list[Problem],
-    weight: float | None,
+    given_weight: float | None,
     rng: np.random.Generator,
     deadline: float,
     report: Callable[[Estimate], None],
 ) -> Choice:
-    if len(problems) == 1 and weight is not None:
-        return Choice(0, weight, math.nan)
-    samples = [_sample(problem) for problem in problems]
+    samples, weight, memory = [problem.sample() for problem in problems], given_weight or 1.0, 0.0
 
     def explore(problem: Problem, rng: np.random.Generator, start: Estimate | None) -> Estimate:
-        return Search(problem, rng, _MOST_STATES, deadline, start).complete(report, is_rough=True)
+        search = Search(problem.weighed(weight), rng, _MOST_STATES, deadline, start)
+        return search.complete(report, is_rough=start is None)
 
     pairs = list(zip(samples, rng.spawn(len(samples)), strict=True))
-    found = thread_map(lambda own: explore(own[0].weighed(weight or 1), own[1], None), pairs)
-    chosen = int(np.argmax([own.bound for own in found]))
-    if weight is not None:
-        return Choice(chosen, weight, math.nan)
+    found = thread_map(lambda pair: explore(*pair, None), pairs)
+    place = int(np.argmax([own.bound for own in found]))
+    sample, best = samples[place], found[place]
     # Spare states hide some of the correlation. As they go, more of it shows.
-    sample, best, weight = samples[chosen], found[chosen], 1.0
-    for _ in range(_MOST_TURNS):
+    for _ in range(0 if given_weight else _MOST_TURNS):
         memory = _memory(sample, best, rng)
         before, weight = weight, _worth(memory, len(sample))
-        if abs(math.log(weight / before)) < 0.05:
+        if abs(math.log(weight / before)) < 0.03:
             break
-        best = explore(sample.weighed(weight), rng, best)
-    return Choice(chosen, weight, memory)
-
-
-def _sample(problem: Problem) -> Problem:
-    if len(problem) <= _STRETCHES * _STRETCH_ROWS:
-        return problem
-    firsts = np.linspace(0, len(problem) - _STRETCH_ROWS, _STRETCHES).astype(np.int64)
-    rows = (firsts[:, None] + np.arange(_STRETCH_ROWS)).ravel()
-    offsets = np.union1d(
-        np.arange(_STRETCHES + 1) * _STRETCH_ROWS, rows.searchsorted(problem.offsets)
+        best = explore(sample, rng, best)
+    tuned = Problem(
+        sample.family.tuned(weight * best.sums), problems[place].rows, problems[place].offsets
     )
-    return Problem(problem.family, select_rows(problem.rows, rows), offsets)
+    return Choice(place, tuned.weighed(weight), best.n_states, weight, memory * (weight < 1))
 
 
 def _worth(memory: float, n_rows: int) -> float:
-    """The effective sample size, for each row, of an autoregression with this correlation."""
+    """A little under (1 - r) / (1 + r), the worth of an autoregression's row, since fitted states
+    hide some of the correlation r."""
     if memory < max(_LEAST_MEMORY, 4 / math.sqrt(n_rows)):
         return 1.0
-    return max(round((1 - memory) / (1 + memory), 2), _LEAST_WEIGHT)
+    return max(round((1 - memory) ** 2, 2), _LEAST_WEIGHT)
 
 
 def _memory(problem: Problem, estimate: Estimate, rng: np.random.Generator) -> float:
@@ -84,10 +76,10 @@ def _memory(problem: Problem, estimate: Estimate, rng: np.random.Generator) -> f
         misses[drawn.path == state] = _standard(misses[drawn.path == state])
     stays = np.diff(drawn.path) == 0
     stays[problem.offsets[1:-1] - 1] = False
-    # One row of a pair is not enough, and a wild one must not outweigh the rest.
-    first, second = misses[:-1][stays].clip(-4, 4), misses[1:][stays].clip(-4, 4)
+    # A wild row must not outweigh the rest.
+    first, second = misses[:-1].clip(-4, 4), misses[1:].clip(-4, 4)
     squares = np.nansum(first**2 + second**2) / 2
-    return float(np.nansum(first * second) / squares) if squares else 0.0
+    return float(np.nansum(first[stays] * second[stays]) / squares) if squares else 0.0
 
 
 def _standard(values: Floats) -> Floats:

@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 20_000
 _LEAST_WEIGHT, _MOST_WEIGHT = 1e-7, 0.1
 """Of the prior on a mean, in rows. Less would leave a far state's scatter to rounding."""
 
-_SLOPE_WEIGHT = 2.0
+_SLOPE_WEIGHT = 4.0
 _WILD = 10.0
 
 

@@ -18,6 +18,7 @@ from latens.hmm.steps import NONE
 from latens.hmm.trellis import Job
 
 _DENSE = Form()
+_STRETCHES, _STRETCH_ROWS = 80, 250
 
 
 class Problem:
@@ -48,6 +49,16 @@ class Problem:
         """Some rows, as one sequence."""
         offsets = np.array([0, len(rows)])
         return Problem(self.family, select_rows(self.rows, rows), offsets, labels)
+
+    def sample(self) -> "Problem":
+        """Stretches from all over long data, or all of short data."""
+        if len(self) <= _STRETCHES * _STRETCH_ROWS:
+            return self
+        firsts = np.linspace(0, len(self) - _STRETCH_ROWS, _STRETCHES).astype(np.int64)
+        rows = (firsts[:, None] + np.arange(_STRETCH_ROWS)).ravel()
+        cuts = np.arange(_STRETCHES + 1) * _STRETCH_ROWS
+        offsets = np.union1d(cuts, rows.searchsorted(self.offsets))
+        return Problem(self.family, select_rows(self.rows, rows), offsets)
 
     def completed(self, evidence: Evidence, path: Ints, rng: np.random.Generator) -> "Problem":
         rows = evidence.completed(self.rows, path, rng)

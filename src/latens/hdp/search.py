@@ -18,7 +18,8 @@ _MOST_ROUNDS, _PATIENCE = 40, 2
 _LEAST_GAIN, _LEAST_SHARE, _ROUGH_SHARE = 1.0, 0.0, 0.02
 _SAMPLE_STRETCHES, _STRETCH_ROWS = 16, 250
 _MOST_STAYS = 200
-_MOST_DELETIONS = 3
+_MOST_DELETIONS, _MOST_ORIGINS = 3, 2
+_LEAST_SURPRISE = 20.0
 
 
 class Search:
@@ -48,6 +49,7 @@ class Search:
                 break
             before = self.best.bound
             self._give_birth(is_thorough=idle > 0)
+            self._split_by_origin()
             self._move_stays()
             self._merge()
             self._delete()
@@ -129,6 +131,24 @@ class Search:
             centre = rng.integers(n_rows) if is_random else self._worst(part, reach)
             yield abs(np.arange(n_rows) - centre) <= reach
 
+    def _split_by_origin(self) -> None:
+        """Two states that look alike show in that the way out of them depends on the way in."""
+        whole, drawn = variational.draw(self.problem, self.best, self.rng)
+        firsts, lengths = visits(drawn.path, whole.offsets)
+        visited, opens = drawn.path[firsts], np.isin(firsts, whole.offsets)
+        inner = np.flatnonzero(~(opens | np.roll(opens, -1)))
+        found = []
+        for state in range(drawn.n_states if drawn.n_states < self.most_states else 0):
+            own = inner[visited[inner] == state]
+            surprise, is_apart = _dependence(visited[own - 1], visited[own + 1])
+            found.append((surprise, own[is_apart]))
+        for surprise, stays in sorted(found, key=lambda own: -own[0])[:_MOST_ORIGINS]:
+            if surprise > _LEAST_SURPRISE:
+                leaves = np.repeat(np.isin(np.arange(len(firsts)), stays), lengths)
+                path = np.where(leaves, drawn.n_states, drawn.path)
+                if self._offer(variational.from_path(whole, path, drawn.settings), 15):
+                    return
+
     def _move_stays(self) -> None:
         """That matters only where a stay is a fair share of its state's rows."""
         whole, drawn = variational.draw(self.problem, self.best, self.rng)
@@ -174,3 +194,17 @@ class Search:
             state = self.rng.choice(order[failures:]) if is_last else order[failures]
             kept = np.arange(len(order)) != state
             failures += not self._offer(self.best.only(kept), 4)
+
+
+def _dependence(origins: Ints, targets: Ints) -> tuple[float, Array]:
+    """The chi-squared of the strongest link between two labels, less what chance gives, and the
+    pairs whose origins lie on one side of it."""
+    (_, rows), (_, columns) = (np.unique(own, return_inverse=True) for own in (origins, targets))
+    if not (rows.any() and columns.any()):
+        return 0.0, rows < 0
+    table = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(table, (rows, columns), 1)
+    usual = np.outer(table.sum(1), table.sum(0)) / len(rows)
+    # The added 1 keeps rare pairs from counting for much.
+    left, values, _ = np.linalg.svd((table - usual) / np.sqrt(usual + 1), full_matrices=False)
+    return float(values[0] ** 2 - np.sqrt(table.shape).sum() ** 2), left[rows, 0] > 0

@@ -95,3 +95,9 @@ def draw(
     return whole, Partition.of(
         Summary(*tally, current.weights.copy(), current.settings.copy()), path
     )
+
+
+def filled(problem: Problem, rng: np.random.Generator) -> Problem:
+    """The data with its gaps filled as one state would fill them."""
+    alone = from_path(problem, np.zeros(len(problem), np.int64))
+    return draw(problem, climb(problem, alone, 5, 0.1), rng)[0]

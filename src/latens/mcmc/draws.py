@@ -16,9 +16,6 @@ from latens.mcmc import diagnostics
 from latens.mcmc.sampler import State
 from latens.mcmc.walker import Draw
 
-DISAGREEMENT = 1.1
-"""The R-hat above which runs are said to disagree."""
-
 _MOST_MONITORED = 100
 """The most numbers in a value that gets diagnostics unasked."""
 
@@ -92,9 +89,14 @@ class Draws(Mapping[str, Array]):
         return {name: diagnostics.effective_size(own) for name, own in self.traces.items()}
 
     @property
+    def tolerated(self) -> float:
+        """The R-hat above which runs disagree: 1.1, or what chance gives among very few draws."""
+        return max(1.1, 1 + 6 / max(self.shape[1], 1))
+
+    @property
     def converged(self) -> bool:
         """Whether there are enough draws to compare the runs, and they agree."""
-        return bool(self.r_hat) and all(own <= DISAGREEMENT for own in self.r_hat.values())
+        return bool(self.r_hat) and all(own <= self.tolerated for own in self.r_hat.values())
 
     @property
     def warnings(self) -> list[str]:
@@ -102,7 +104,7 @@ class Draws(Mapping[str, Array]):
         said = list(self._notes)
         if broken := [name for name, own in self.traces.items() if not np.isfinite(own).all()]:
             said.append(f"Some draws of {', '.join(broken[:_MOST_NAMED])} are not finite.")
-        worst = sorted((-own, name) for name, own in self.r_hat.items() if own > DISAGREEMENT)
+        worst = sorted((-own, name) for name, own in self.r_hat.items() if own > self.tolerated)
         if worst:
             listed = ", ".join(f"{name} (R-hat {-own:.2f})" for own, name in worst[:_MOST_NAMED])
             who = "runs disagree" if self.shape[0] > 1 else "halves of the run disagree"

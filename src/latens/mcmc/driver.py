@@ -76,7 +76,8 @@ class _Session:
             self._save()
 
     def _start(self, rng: np.random.Generator) -> Walker:
-        return Walker(_checked(self.sampler.init(rng), "init"), rng, self.plan.thin or 1)
+        thin = self.plan.first_thinning(self.sampler.most_draws)
+        return Walker(_checked(self.sampler.init(rng), "init"), rng, thin)
 
     def _resume(self, path: Path) -> None:
         saved, self.walkers = checkpoint.read(path, self.setting)
@@ -152,6 +153,7 @@ class _Session:
     def _advance(self, walker: Walker, sweeps: int, burnt: float) -> None:
         """`burnt` is the share of the burn-in that is over by the clock."""
         sampler, plan, burn_in = self.sampler, self.plan, self.burn_in
+        most_draws = None if plan.thin else sampler.most_draws
         try:
             while walker.sweeps < sweeps and not self.is_stopped:
                 temperature = 1.0
@@ -160,7 +162,7 @@ class _Session:
                 walker.state = _checked(sampler.step(walker.state, walker.rng, temperature), "step")
                 walker.sweeps += 1
                 if walker.sweeps > burn_in and walker.sweeps % walker.thin == 0:
-                    walker.keep(sampler.record(walker.state), plan.thin is None)
+                    walker.keep(sampler.record(walker.state), most_draws)
         except BaseException:
             self.is_stopped = True
             raise

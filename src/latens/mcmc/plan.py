@@ -78,6 +78,14 @@ class Plan:
             return self.burn_in
         return math.inf if self.sweeps is None else self.sweeps // 2
 
+    def first_thinning(self, most_draws: int) -> int:
+        """Draws that would be thinned out later need not be recorded, if the end is known."""
+        thin = self.thin or 1
+        if self.thin is None and self.seconds is None and self.sweeps is not None:
+            while self.sweeps // thin - self.planned_burn_in // thin > most_draws:
+                thin *= 2
+        return thin
+
     def temperature(self, burnt: float) -> float:
         """When that share of the burn-in is over."""
         return float(self.anneal ** max(0.0, 1 - burnt / _COOLING_SHARE))

@@ -22,6 +22,9 @@ class Sampler:
     monitored: tuple[str, ...] | None = None
     """The recorded values that get diagnostics. By default, all that are small and keep a shape."""
 
+    most_draws: int = 1000
+    """Of each run, unless the user sets the thinning."""
+
     identity: str = ""
     """A `digest` of the data and the model. A checkpoint of another identity is refused."""
 

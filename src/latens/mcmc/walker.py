@@ -10,7 +10,7 @@ from latens.arrays import Array
 from latens.errors import ModelError
 from latens.mcmc.sampler import State
 
-MOST_DRAWS, MOST_BYTES = 1000, 1 << 26
+MOST_BYTES = 1 << 26
 """Of one run, unless the user sets the thinning."""
 
 _FEWEST_DRAWS = 8
@@ -45,11 +45,12 @@ class Walker:
     """By the number of sweeps that preceded each."""
     _bytes: int = 0
 
-    def keep(self, values: Mapping[str, Any], may_thin: bool) -> None:
+    def keep(self, values: Mapping[str, Any], most_draws: int | None) -> None:
+        """The thinning doubles past `most_draws` or `MOST_BYTES`, unless the former is None."""
         draw = self.draws[self.sweeps] = as_arrays(values, "a draw")
         self._bytes += _size(draw)
         is_heavy = self._bytes > MOST_BYTES and len(self.draws) > 2 * _FEWEST_DRAWS
-        if may_thin and (len(self.draws) > MOST_DRAWS or is_heavy):
+        if most_draws and (len(self.draws) > most_draws or is_heavy):
             self.thin *= 2
             self.prune(0)
 

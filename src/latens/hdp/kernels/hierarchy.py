@@ -23,10 +23,6 @@ PRIOR = np.array([[math.log(3), 1.5], [math.log(50), 3.0], [math.log(2), 1.0]])
 FIRST_CONCENTRATION = 1.0
 """That of the initial distribution around beta."""
 
-SLICE_POWER = 0.5
-"""The slice lies at U^(1 / this) of the least weight in use. Lower values uncover more unused
-states, and let the least one go more easily."""
-
 _LEAST_MOVE = 1e-30
 """Keeps the passes in plain arithmetic. Given the path, any move has far more than this."""
 
@@ -144,8 +140,9 @@ def _walk(
     """Metropolis steps in a setting's logarithm, long and short."""
     keep_loops_rolled()
     level = _log_given_rest(counts, weights, settings, which, tables)
-    for scale in (1.5, 0.4):
-        step = scale * normal(stream)
+    # With few states, the steps cost little and the posterior is wide.
+    for turn in range(6 if len(counts) <= 5 else 2):
+        step = (1.5, 0.4, 4.0)[turn % 3] * normal(stream)
         _shift(settings, which, step)
         reached = _log_given_rest(counts, weights, settings, which, tables)
         if math.log(uniform(stream)) <= reached - level:
@@ -155,14 +152,10 @@ def _walk(
 
 
 @kernel
-def redraw(stream: Array, counts: Floats, weights: Floats, settings: Floats, room: Floats) -> int:
-    """Draw `settings` and `weights` given the path, in place.
-
-    `room` receives the weights, with those of the unused states above a slice, and their number
-    is returned. docs/hdp.md explains the slice.
-    """
+def redraw(stream: Array, counts: Floats, weights: Floats, settings: Floats, room: Floats) -> None:
+    """Draw `settings` and `weights` given the path, in place. `room` receives the weights too."""
     keep_loops_rolled()
-    n_states, tables, least = counts.shape[1], 0.0, 1.0
+    n_states, tables = counts.shape[1], 0.0
     for which in (ALPHA, KAPPA):
         _walk(stream, counts, weights, settings, which, tables)
     for state in range(n_states):
@@ -180,9 +173,6 @@ def redraw(stream: Array, counts: Floats, weights: Floats, settings: Floats, roo
     dirichlet.draw_weights(stream, room[: n_states + 1])
     for state in range(n_states + 1):
         weights[state] = room[state]
-        least = min(least, room[state]) if state < n_states else least
-    least *= uniform(stream) ** (1 / SLICE_POWER)
-    return dirichlet.uncover(stream, settings[GAMMA], least, n_states, room)
 
 
 @kernel
