@@ -22,7 +22,7 @@ def prior_path(rng):
         source = "first" if t in OFFSETS else path[-1]
         earlier = moves.setdefault(source, [])
         sizes = np.array([len(earlier), *((0, 1) if source == "first" else (kappa, alpha))])
-        way = rng.choice(3, p=sizes / sizes.sum())
+        way = sizes.cumsum().searchsorted(rng.random() * sizes.sum())
         state = earlier[rng.integers(len(earlier))] if way == 0 else source
         if way == 2:
             state = int(np.searchsorted(np.cumsum(weights), rng.random()))
@@ -82,7 +82,7 @@ FAMILIES = {
     "diagonal": (_DIAGONAL, _levels),
     "full": _wishart([0.3]),
     "gappy": _wishart([0.3], has_gaps=True),
-    "autoregressive": _wishart([0.5, 6.0, 8.0]),
+    "autoregressive": _wishart([0.5, 6.0, 8.0], has_gaps=True),
     "mixed": (
         Joint([_POISSON, _CATEGORICAL], ((0, 1), (2,))),
         lambda path, rng: Bundle([read_only(_counts(path, rng)), read_only(_symbols(path, rng))]),

@@ -15,7 +15,7 @@ from latens.parallel import thread_map
 
 _MOST_STATES, _MOST_TURNS = 40, 6
 _LEAST_MEMORY = 0.1
-_LEAST_WEIGHT = 0.3
+_LEAST_WEIGHT = 0.28
 """Less would let true states go, whose loss would raise the correlation further."""
 
 
@@ -41,7 +41,7 @@ def choose(
 
     def explore(problem: Problem, rng: np.random.Generator, start: Estimate | None) -> Estimate:
         search = Search(problem.weighed(weight), rng, _MOST_STATES, deadline, start)
-        return search.complete(report, is_rough=start is None)
+        return search.complete(report, is_rough=True)
 
     pairs = list(zip(samples, rng.spawn(len(samples)), strict=True))
     found = thread_map(lambda pair: explore(*pair, None), pairs)

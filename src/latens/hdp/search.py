@@ -15,7 +15,7 @@ from latens.learn import starts
 from latens.sequences import visits
 
 _MOST_ROUNDS, _PATIENCE = 40, 2
-_LEAST_GAIN, _LEAST_SHARE, _ROUGH_SHARE = 1.0, 0.0, 0.02
+_LEAST_GAIN, _ROUGH_SHARE = 1.0, 0.02
 _SAMPLE_STRETCHES, _STRETCH_ROWS = 16, 250
 _MOST_STAYS = 200
 _MOST_DELETIONS, _MOST_ORIGINS = 3, 2
@@ -55,8 +55,8 @@ class Search:
             self._delete()
             self._offer(self.best, 20)
             report(self.best)
-            share = _ROUGH_SHARE if is_rough else _LEAST_SHARE
-            least = _LEAST_GAIN + 20 * self.tolerance + share * (before - self.history[0])
+            least = _LEAST_GAIN + 20 * self.tolerance
+            least += is_rough * _ROUGH_SHARE * (before - self.history[0])
             idle = idle + 1 if self.best.bound < before + least else 0
         return self.best
 
