@@ -8,7 +8,7 @@ from mixtures import f1, mixture
 
 import latens as lt
 from latens.factorial.learn_data import Signal
-from latens.factorial.learn_em import Climb
+from latens.factorial.learn_em import Climb, changed
 from latens.factorial.learn_kernels import cut_levels
 from latens.factorial.learn_moves import Moves
 from latens.progress import Progress
@@ -21,7 +21,7 @@ KINDS = {
     "fast": {"n_dims": 8, "stay": 2},
     "rare": {"on": (0.03, 0.08), "stay": 10, "noise": 0.2},
     "three states": {"n_chains": 3, "n_states": 3},
-    "many": {"n_chains": 12, "n_dims": 10, "noise": 0.2},
+    "many": {"n_chains": 10, "n_dims": 12, "noise": 0.2},
     "long": {"n_chains": 3, "n_steps": 20_000},
 }
 
@@ -76,6 +76,18 @@ def test_repairs_undo_a_recoding_in_which_em_is_stuck():
     stuck = moves.climb(model.replace(means=[a, b - a]), most=50)
     assert f1(states, stuck.paths.T) < 0.97
     assert f1(states, moves.rebased(stuck).paths.T) > 0.99
+
+
+def test_an_assembled_model_is_the_checked_one():
+    model = mixture(0, 3, 2, 1, n_states=3)[0].replace(offset=[1, 2])
+    other = changed(
+        mixture(1, 3, 2, 1, n_states=3)[0],
+        **{
+            name: getattr(model, name)
+            for name in ("initial", "transition", "means", "noise", "offset")
+        },
+    )
+    np.testing.assert_equal(vars(other), vars(model))
 
 
 def test_cuts_are_those_of_least_squares():
@@ -162,6 +174,11 @@ def test_awkward_data(spoil):
     assert f1(states, fit.states) > (0.9999 if spoil == "no noise" else 0.98)
     assert ("Wild values" in repr(fit)) == (spoil == "outliers")
     assert ("2 of the chains" in repr(fit)) == (spoil == "spare")
+
+
+def test_a_fit_that_leaves_no_residual_can_still_grow():
+    y = np.repeat([0.0, 1.0], 3)
+    assert f1(y[:, None].astype(int), lt.fit_factorial(y).states) == 1
 
 
 @pytest.mark.parametrize("n_steps", [5, 8, 20])

@@ -17,6 +17,7 @@ from latens.arrays import Array, Floats
 from latens.factorial.blocks import BLOCK_STATES, Paths, choose_blocks, rivalry
 from latens.factorial.buffet_births import Births, Chain
 from latens.factorial.learn_data import Signal
+from latens.factorial.learn_em import assembled
 from latens.factorial.model import FactorialHMM
 from latens.factorial.problem import Problem
 from latens.mcmc import State
@@ -31,14 +32,10 @@ _PIECE_NUMBERS = 1 << 20
 
 
 def as_model(state: Mapping[str, Any]) -> FactorialHMM:
-    on, off = state["switch_on"].tolist(), state["switch_off"].tolist()
-    return FactorialHMM(
-        [[1 - a, a] for a in on],
-        [[[1 - a, a], [b, 1 - b]] for a, b in zip(on, off, strict=True)],
-        [[0 * level, level] for level in state["levels"]],
-        state["noise"],
-        offset=state["offset"],
-    )
+    on, off, levels = state["switch_on"], state["switch_off"], state["levels"]
+    moves = np.column_stack([1 - on, on, off, 1 - off]).reshape(-1, 2, 2)
+    means = np.stack([0 * levels, levels], 1)
+    return assembled(moves[:, 0], moves, means, state["noise"], state["offset"])
 
 
 def as_state(model: FactorialHMM, paths: Array) -> State:

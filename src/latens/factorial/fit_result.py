@@ -23,7 +23,7 @@ class FactorialFit:
     posterior: FactorialPosterior
     """The data, smoothed by `model`."""
     converged: bool
-    """Whether further iterations should gain less than the tolerance, and any runs agree."""
+    """Whether further iterations should gain less than the tolerance. `draws` has its own."""
     history: Floats
     """The log-likelihood, or its bound, at each iteration of the EM that gave `model`."""
     notes: tuple[str, ...]

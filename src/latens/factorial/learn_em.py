@@ -1,13 +1,13 @@
 """EM for a factorial HMM in standard units."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
 import numpy as np
 
-from latens.arrays import Floats, Ints
+from latens.arrays import Floats, Ints, read_only
 from latens.factorial.expectations import Expectations, expect
 from latens.factorial.learn_data import Signal
 from latens.factorial.model import FactorialHMM
@@ -65,6 +65,33 @@ class Climb:
         self.history.append(self.expected.score)
 
 
+@lru_cache(64)
+def _blank(sizes: tuple[int, ...], n_dims: int) -> FactorialHMM:
+    initial, means = [np.eye(k)[0] for k in sizes], [np.zeros((k, n_dims)) for k in sizes]
+    return FactorialHMM(initial, map(np.eye, sizes), means, 1.0)
+
+
+def assembled(
+    initial: Iterable[Floats],
+    transition: Iterable[Floats],
+    means: Iterable[Floats],
+    noise: Floats,
+    offset: Floats | None = None,
+) -> FactorialHMM:
+    """From parts known to be valid. Checking them would take a third of a small search."""
+    chains = {"initial": initial, "transition": transition, "_means": means}
+    fields = {name: tuple(read_only(own.copy()) for own in part) for name, part in chains.items()}
+    blank = _blank(tuple(map(len, fields["initial"])), len(noise))
+    shared = {"_noise": noise, "_offset": blank.offset if offset is None else offset}
+    rest = {name: read_only(own.copy()) for name, own in shared.items()}
+    return FactorialHMM._trusted(**vars(blank) | fields | rest | {"_lattices": {}})
+
+
+def changed(model: FactorialHMM, **changes: Any) -> FactorialHMM:
+    names = "initial", "transition", "means", "noise", "offset"
+    return assembled(**{name: getattr(model, name) for name in names} | changes)
+
+
 def step_cost(signal: Signal, sizes: Sequence[int], is_exact: bool) -> float:
     """Roughly the seconds of an iteration. Budgets use this, so that no clock decides a result."""
     n_steps, n_dims = len(signal.y), signal.n_dims
@@ -87,7 +114,7 @@ def maximised(
     noise = left / counts[0] if signal.is_full else left.diagonal() / np.maximum(counts, 1)
     means = np.split(weights.T, np.cumsum([len(own) for own in expected.moves])[:-1])
     least = 0.01 / (len(signal.y) + 10 * max(map(len, means)))
-    return FactorialHMM(
+    return assembled(
         initial or beginnings(expected),
         [_rows_above(own, least) for own in expected.moves],
         means,

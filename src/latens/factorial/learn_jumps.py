@@ -16,7 +16,7 @@ from latens.factorial.learn_kernels import cut_levels
 _OPEN_CUTS = 24
 _MOST_JUMPS, _MOST_SEEDS = 4000, 600
 _MOST_AT_ONCE, _SUMS_KEPT = 4, 32
-_SPARE_ATOMS = 4
+_SPARE_ATOMS, _MOST_KINDS = 4, 80
 _BARRED = 1e30
 _MOST_ODDS = 8.0
 _LOG_OTHERS = math.log(0.3)
@@ -82,6 +82,11 @@ def _log_odds(jumps: Jumps, atoms: Floats, blurs: Floats | float, n_atoms: int) 
     return np.asarray(odds / 2 - math.log(2 * n_atoms))
 
 
+def _thinned(jumps: Jumps, rng: np.random.Generator) -> Jumps:
+    kept = rng.permutation(len(jumps.steps))[:_MOST_JUMPS]
+    return Jumps(jumps.steps[kept], jumps.sizes[kept], jumps.variances[kept], jumps.noise)
+
+
 def _seeded(jumps: Jumps, n_atoms: int) -> Floats:
     """Precise jumps, each of which is like many that the earlier ones are not."""
     seeds = np.argsort(jumps.variances[: 2 * _MOST_SEEDS], kind="stable")[:_MOST_SEEDS]
@@ -99,10 +104,9 @@ def common_jumps(jumps: Jumps, n_atoms: int, rng: np.random.Generator) -> Floats
 
     They are the means of a mixture that starts with too many, and drops the least needed.
     """
-    kept = rng.permutation(len(jumps.steps))[:_MOST_JUMPS]
-    if len(kept) == 0:
+    if len(jumps.steps) == 0:
         return jumps.sizes
-    jumps = Jumps(jumps.steps[kept], jumps.sizes[kept], jumps.variances[kept], jumps.noise)
+    jumps = _thinned(jumps, rng)
     atoms = _seeded(jumps, n_atoms + _SPARE_ATOMS)
     blurs = np.full(len(atoms), np.median(jumps.variances))
     while True:
@@ -119,6 +123,16 @@ def common_jumps(jumps: Jumps, n_atoms: int, rng: np.random.Generator) -> Floats
             return atoms
         least = (-np.log1p(-shares.clip(max=0.99))).sum(1).argmin()
         atoms, blurs = np.delete(atoms, least, 0), np.delete(blurs, least)
+
+
+def n_kinds(jumps: Jumps, rng: np.random.Generator) -> int:
+    """About how many different jumps are common."""
+    if len(jumps.steps) == 0:
+        return 0
+    jumps = _thinned(jumps, rng)
+    odds = _log_odds(jumps, _seeded(jumps, _MOST_KINDS), np.median(jumps.variances), 1)
+    counts = np.bincount((odds > 0).argmax(0)[odds.max(0) > 0], minlength=1)
+    return int(np.count_nonzero(counts > 4 + counts.max() / 10))
 
 
 def commonest(rows: Floats, noise: Floats, n: int, rng: np.random.Generator) -> list[Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from latens.arrays import Array, Floats
 from latens.factorial import learn_jumps, learn_paths, learn_states
 from latens.factorial.learn_data import Signal
-from latens.factorial.learn_em import Climb, floored, model_along, step_cost, whitener
+from latens.factorial.learn_em import Climb, changed, floored, model_along, step_cost, whitener
 from latens.factorial.learn_paths import Pool, closest_pairs, couplings
 from latens.factorial.learn_states import one_hot
 from latens.factorial.model import FactorialHMM
@@ -95,6 +95,7 @@ class Moves:
     def _restated(self, climb: Climb) -> Climb:
         model = climb.model
         if model.n_states == (2,) * model.n_chains:
+            self.work += step_cost(self.signal, model.n_states, False)
             guess = learn_states.mended(self.signal, model, climb.paths, self.jumps.noise)
             if (other := self._begun(model, guess)).score > climb.score + 10 * self.tol:
                 return other
@@ -190,7 +191,7 @@ class Moves:
         # A missed jump spoils a regression, but leaves the levels and the commonest offset right.
         offsets = learn_jumps.commonest(y - paths.T @ levels, jumps.noise, 4, self.rng)
         means = [np.array([0 * level, level]) for level in levels]
-        direct = [fitted.replace(means=means, offset=own, noise=jumps.noise) for own in offsets]
+        direct = [changed(fitted, means=means, offset=own, noise=jumps.noise) for own in offsets]
         first = self.race(direct[: 1 + 3 * self.signal.is_crowded(fitted.n_states)], probs, None)
         second = self.climb(fitted, probs, first, None if first.method == "exact" else 2)
         return self.resized(best_of([first, second]), size)
@@ -242,7 +243,7 @@ class Moves:
         spread = np.diag(left.var(0)) if self.signal.is_full else left.var(0)
         noise = floored(model.noise / 2 + spread / 8, self.signal.floors)
         initial = [np.full(k, 1 / k) for k in model.n_states]
-        model = model.replace(initial=initial, means=means, transition=moves, noise=noise)
+        model = changed(model, initial=initial, means=means, transition=moves, noise=noise)
         return self.settled(self.climb(model, probs, most=8), climb)
 
     def shifted(self, climb: Climb) -> Climb:
@@ -250,7 +251,7 @@ class Moves:
         model, models = climb.model, []
         for m in self.rng.permutation(model.n_chains)[: _MOST_TRIED // 2]:
             a, b = model._means[m][self.rng.permutation(model.n_states[m])[:2]]
-            models += [model.replace(offset=model.offset + step) for step in (a - b, b - a)]
+            models += [changed(model, offset=model.offset + step) for step in (a - b, b - a)]
         return self.race(models, climb.expected.probs, climb)
 
     def rebased(self, climb: Climb) -> Climb | None:
@@ -268,11 +269,11 @@ class Moves:
         for switches in ranked[:4]:
             jump = sum(model._means[m][j] - model._means[m][i] for m, i, j in switches)
             for m, i, j in switches:
-                for kept, changed, step in ((i, j, jump), (j, i, -jump)):
+                for kept, other, step in ((i, j, jump), (j, i, -jump)):
                     means = [np.array(own) for own in model._means]
-                    means[m][changed] = means[m][kept] + step
+                    means[m][other] = means[m][kept] + step
                     models.append(means)
-        starts = [model.replace(means=means) for means in models[:_MOST_TRIED]]
+        starts = [changed(model, means=means) for means in models[:_MOST_TRIED]]
         return self.race(starts, climb.expected.probs, climb) if starts else None
 
     def doubt(self, climb: Climb) -> float:

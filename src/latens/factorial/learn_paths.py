@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,8 +11,19 @@ from latens.factorial.learn_data import Signal
 from latens.factorial.learn_em import whitener
 
 _WINDOWS = (1, 3, 9, 27, 81)
+_BLOCK_STEPS = 1 << 13
 _ICA_ROUNDS = 60
 _HEAD_START = 0.3
+
+
+def _blocks(n_steps: int) -> list[slice]:
+    return [slice(at, at + _BLOCK_STEPS) for at in range(0, n_steps, _BLOCK_STEPS)]
+
+
+def _coincidences(blocks: Iterable[Array]) -> Floats:
+    """How often each two rows are both true. Within a block, single precision is exact."""
+    singles = (own.astype(np.float32) for own in blocks)
+    return np.asarray(sum((own @ own.T).astype(float) for own in singles))
 
 
 def _entropy(*counts: Floats) -> Floats:
@@ -33,13 +44,8 @@ class Pool:
 
     def __init__(self, signal: Signal, y: Floats, paths: Array) -> None:
         self.paths, self.y, self._signal, self._n = paths, y, signal, len(y)
-        # Counts are exact in single precision, over blocks of this length.
-        blocks = (paths[:, at : at + (1 << 15)] for at in range(0, len(y), 1 << 15))
-        y, gram, self._cross = y - y.mean(0), 0.0, np.zeros((len(paths), y.shape[1]))
-        for n, block in enumerate(blocks):
-            single = block.astype(np.float32)
-            gram = gram + (single @ single.T).astype(float)
-            self._cross += block.astype(float) @ y[n << 15 : (n + 1) << 15]
+        y, gram = y - y.mean(0), _coincidences(paths[:, at] for at in _blocks(len(y)))
+        self._cross = np.sum([paths[:, at].astype(float) @ y[at] for at in _blocks(len(y))], 0)
         ons = np.diagonal(gram)
         self._gram = gram - ons * ons[:, None] / len(y) + 1e-6 * np.eye(len(paths))
         self._total = y.T @ y + len(y) * np.diag(signal.floors)
@@ -96,9 +102,10 @@ def couplings(states: Ints, sizes: tuple[int, ...]) -> Floats:
     """How much likelier each two paths (M, T) are as one chain than as two, beyond chance."""
     n_chains, most = len(states), max(sizes)
     moves = states[:, :-1] * most + states[:, 1:]
-    kinds = (moves[:, None] == np.arange(most**2)[:, None]).reshape(n_chains * most**2, -1)
-    kinds = kinds.astype(np.float32)
-    counts = (kinds @ kinds.T).astype(float).reshape((n_chains, most, most) * 2)
+    kinds = np.arange(most**2)[:, None]
+    blocks = (moves[:, None, at] == kinds for at in _blocks(moves.shape[1]))
+    counts = _coincidences(own.reshape(n_chains * most**2, -1) for own in blocks)
+    counts = counts.reshape((n_chains, most, most) * 2)
     totals = counts.sum((2, 5), keepdims=True) + 1e-300
     together = (counts * np.log(counts / totals + 1e-300)).sum((1, 2, 4, 5))
     alone = together.diagonal()
@@ -186,7 +193,9 @@ def independent(white: Floats, n: int, rng: np.random.Generator) -> Floats:
 def leftovers(residuals: Floats, rng: np.random.Generator) -> Array:
     """Paths that might explain some more."""
     white = principal(residuals, 40)
-    if len(white) > 1:
+    if len(white) == 0:
+        white = rng.standard_normal((1, len(residuals)))
+    elif len(white) > 1:
         slow = slowest(white)
         white = np.vstack([white[0], slow[0], independent(slow, 1, rng)])
     return thresholded(white).reshape(-1, len(residuals))

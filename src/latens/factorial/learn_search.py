@@ -52,8 +52,9 @@ class _Search:
             size < 7 or moves.is_restless
         ):
             yield moves.from_mixtures(size)
-        yield moves.from_jumps(size, moves.jumps)
-        if not mixtures_first and (size <= _FEW or not moves.signal.is_crowded([2] * size)):
+        yield (jumped := moves.from_jumps(size, moves.jumps))
+        is_promising = size <= _FEW or not moves.signal.is_crowded([2] * size) or moves.is_restless
+        if not mixtures_first and (is_promising or jumped is None):
             yield moves.from_mixtures(size)
         for n in itertools.count():
             yield moves.rebased(best())
@@ -126,22 +127,29 @@ class _Search:
             return climb.score - price * climb.model.n_chains
 
         def tried(climb: Climb, size: int, patience: int) -> Climb:
-            return self.best([2] * size, moves.resized(climb, size), patience)
+            other = moves.resized(climb, size)
+            return self.best([2] * size, other, patience) if patience else other
 
-        best, last = start or self.best([2], patience=2), moves.work + 4 * _WORK
-        while (n := best.model.n_chains) < most and moves.work < last:
-            more = tried(best, min(most, n + 1 + n // 4 * (n > 7)), 3)
-            if value(more) < value(best) and moves.doubt(more) > _DOUBT and n + 1 < most:
-                more = max(more, tried(more, n + 2, 3), key=value)
+        best, last = start or self.best([2], patience=2), moves.work + 2 * _WORK
+        # Growing one by one to many chains is slow, and the jumps tell about how many there are.
+        if not start and (size := min(most, learn_jumps.n_kinds(moves.jumps, moves.rng))) > _FEW:
+            best = max(best, self.best([2] * size, patience=2), key=value)
+        while (n := best.model.n_chains) < most:
+            is_open = n < 3 or moves.is_restless or self._patience(best) > 1
+            patience = 2 if is_open and moves.work < last else 0
+            more = tried(best, min(most, n + 1 + n // 6 * (moves.doubt(best) > price)), patience)
+            if value(more) < value(best) and n + 1 < most and moves.doubt(more) > _DOUBT:
+                more = max(more, tried(more, n + 2, patience), key=value)
             if value(more) < value(best):
                 break
             best = more
-        best = self.best(best.model.n_states, best)
+            if moves.work > last + _WORK:
+                break
+        best = self.best(best.model.n_states, best, _PATIENCE if moves.work < last else 2)
         while (n := best.model.n_chains) > 1:
-            n_idle = int(np.count_nonzero(worths(best) < 0)) if n > 8 else 1
-            fewer = moves.resized(best, max(1, n - max(1, n_idle)))
-            if value(fewer) > value(best) or self._patience(best) > 1:
-                fewer = self.best(fewer.model.n_states, fewer, _PATIENCE // 2)
+            n_idle = int(np.count_nonzero(worths(best) < 0)) if n > _FEW else 1
+            is_open = self._patience(best) > 1 and moves.work < last + 2 * _WORK
+            fewer = tried(best, max(1, n - max(1, n_idle)), _PATIENCE // 2 if is_open else 0)
             if value(fewer) < value(best):
                 break
             best = fewer
