@@ -2,7 +2,7 @@
 
 python benchmarks/household.py DATA_FOLDER [--june]
 
-With --june, the first 20 days of June train and the last 10 test; modelling choices were made so.
+With --june, the first 20 days of June train and the last 10 test.
 """
 
 import argparse
@@ -76,14 +76,14 @@ def main():
         )
 
     routes = {
-        "`max_states=4`": lambda: compose(max_states=4).with_remainder(train["aggregate"], train),
-        "The same, remainder from the total alone": lambda: compose(max_states=4).with_remainder(
+        "`max_states=3`": lambda: compose(max_states=3).with_remainder(train["aggregate"], train),
+        "The same, remainder from the total alone": lambda: compose(max_states=3).with_remainder(
             train["aggregate"]
         ),
         "`fit_hmm`'s defaults": lambda: compose().with_remainder(train["aggregate"], train),
-        "`max_states=4`, no remainder": lambda: compose(max_states=4),
+        "`max_states=3`, no remainder": lambda: compose(max_states=3),
     }
-    routes["`max_states=4`"]().smooth(test["aggregate"][:10])
+    routes["`max_states=3`"]().smooth(test["aggregate"][:10])
     print("Each cell: F1, error in total energy, summed error by minute over the energy.\n")
     print(
         f"| Route | {' | '.join(APPLIANCES)} | Seconds to learn + separate |\n" + "|---" * 6 + "|"
@@ -106,7 +106,7 @@ def main():
     name = f"Best sum of levels ({counts} levels, base load {base} W)"
     show(name, nearest_sum(levels, test["aggregate"] - base), test)
     rest = train["aggregate"] - train[APPLIANCES].sum(axis=1)
-    levels = [*candidates[2].means, lt.fit_hmm(rest, max_states=8).model.emission.means.ravel()]
+    levels = [*candidates[1].means, lt.fit_hmm(rest).model.emission.means.ravel()]
     show(
         "Best sum of the first row's levels, remainder included",
         nearest_sum(levels, test["aggregate"])[:, :-1],

@@ -10,6 +10,17 @@ from latens import checks
 from latens.arrays import Array, Floats, Ints, log, pad_columns, padded
 from latens.errors import ModelError
 from latens.factorial.kernels import beam as kernels
+from latens.factorial.kernels.pool import (
+    KEY,
+    PRECISION,
+    READING,
+    SEEN,
+    SHARED,
+    TRIAL,
+    WEIGHT,
+    Pool,
+    Units,
+)
 from latens.factorial.lattice import Impossible
 from latens.factorial.problem import Problem, Weighted
 from latens.progress import Progress
@@ -91,7 +102,7 @@ class Beam:
         self.units = self._stack(sizes, summing)
         self.pool, self.n_live = self._make_pool(width, max(sizes), n_candidates), 0
 
-    def _stack(self, sizes: list[int], summing: bool) -> kernels.Units:
+    def _stack(self, sizes: list[int], summing: bool) -> Units:
         problem, model = self.problem, self.problem.model
         terms, log_initial, axes, top = [], [], [], 0
         log_moves = np.zeros((problem.firsts[-1], max(problem.sizes)))
@@ -109,7 +120,7 @@ class Beam:
                 log_moves[top : top + size, :size] = log(model.transition[m])
                 axes.append((unit, size, stride // size, top))
                 stride, top = stride // size, top + size
-        return kernels.Units(
+        return Units(
             np.cumsum([0, *sizes]),
             np.vstack([*terms, np.zeros((len(sizes), terms[0].shape[1]))]),
             np.pad(np.random.default_rng(0).integers(1 << 63, size=sum(sizes)), (0, len(sizes))),
@@ -123,18 +134,18 @@ class Beam:
             summing,
         )
 
-    def _make_pool(self, width: int, most_states: int, n_candidates: int) -> kernels.Pool:
+    def _make_pool(self, width: int, most_states: int, n_candidates: int) -> Pool:
         units, n_dims = self.units, len(self.problem.noise)
-        work = np.zeros((kernels.TRIAL + 1, units.terms.shape[1]))
-        work[kernels.SEEN, :n_dims] = -1
+        work = np.zeros((TRIAL + 1, units.terms.shape[1]))
+        work[SEEN, :n_dims] = -1
         if self.problem.spreads is not None:
-            work[kernels.READING, units.span :] = units.noise
+            work[READING, units.span :] = units.noise
         elif not units.is_full:
-            work[kernels.PRECISION], work[kernels.SHARED] = (
+            work[PRECISION], work[SHARED] = (
                 1 / units.noise,
                 np.log(math.tau * units.noise),
             )
-        return kernels.Pool(
+        return Pool(
             np.tile(np.arange(2 * width), (2, 1)),
             np.zeros((2 * width, len(self._clusters)), np.int64),
             np.zeros((2 * width, work.shape[1])),
@@ -190,10 +201,8 @@ class Beam:
             stacked = before.states[:, np.ravel(self._clusters)] + self.units.firsts[:-1]
             pool.age[0] = step - 1
             pool.slots[:], pool.states[: self.n_live] = np.arange(len(pool.states)), stacked
-            pool.values[: self.n_live, kernels.WEIGHT] = before.logs
-            pool.links[: self.n_live, kernels.KEY] = np.bitwise_xor.reduce(
-                self.units.keys[stacked], 1
-            )
+            pool.values[: self.n_live, WEIGHT] = before.logs
+            pool.links[: self.n_live, KEY] = np.bitwise_xor.reduce(self.units.keys[stacked], 1)
         records = self.follow(row, np.array([before is None]))
         return Weighted(self.chain_states(records.states), records.weights), float(
             records.scores[0]

@@ -7,12 +7,13 @@ import numpy as np
 from latens.arrays import Floats, Ints
 from latens.factorial.beam import Beam
 from latens.factorial.lattice import Evidence
-from latens.factorial.problem import Problem, evidence_of, normals, weigh
+from latens.factorial.problem import Problem, add_states, evidence_of, normals, weigh
 from latens.progress import Progress
 
 BLOCK_STATES = 16
 _MOST_PAIR_STATES = 4096
 _PIECE_NUMBERS = 1 << 15
+_SETTLED = 2e-5
 _MOST_ROUNDS, _PATIENCE = 30, 2
 
 
@@ -52,12 +53,12 @@ class Paths:
 
     def __init__(self, problem: Problem, states: Ints) -> None:
         self.problem, self.states = problem, states
-        self._residuals = problem.rows - problem.means_at(states)
+        self._residuals = add_states(problem.rows.copy(), [-own for own in problem.levels], states)
 
     def _evidence(self, block: Sequence[int], temperature: float) -> Evidence:
         """Take the block out of the residuals, and give the evidence for its joint states."""
         problem = self.problem
-        self._residuals += problem.means_at(self.states[:, block], block)
+        add_states(self._residuals, problem.levels, self.states[:, block], block)
         joint, left = problem.lattice(block).layout.states, self._residuals
         means = problem.means_at(joint, block)
         if problem.spreads is None:
@@ -78,7 +79,7 @@ class Paths:
     def _put(self, block: Sequence[int], joint: Ints) -> None:
         layout = self.problem.lattice(block).layout
         self.states[:, block] = layout.states.take(joint, 0)
-        self._residuals -= self.problem.means_at(layout.states, block).take(joint, 0)
+        add_states(self._residuals, [-self.problem.means_at(layout.states, block)], joint[:, None])
 
     def redraw(
         self, block: Sequence[int], rng: np.random.Generator, temperature: float = 1.0
@@ -93,14 +94,14 @@ class Paths:
         self._put(block, lattice.viterbi(evidence, self.problem.opens)[0])
 
     def climb(self) -> None:
-        """Improve blocks until a few rounds in a row change nothing."""
+        """Improve blocks until a few rounds in a row change next to nothing."""
         rivals, rng, idle = rivalry(self.problem), np.random.default_rng(0), 0
         with Progress() as progress:
             for done in range(_MOST_ROUNDS):
                 before = self.states.copy()
                 for block in choose_blocks(self.problem.sizes, rivals, BLOCK_STATES, rng):
                     self.improve(block)
-                idle = idle + 1 if (before == self.states).all() else 0
+                idle = idle + 1 if (before != self.states).sum() <= _SETTLED * before.size else 0
                 if idle == _PATIENCE:
                     break
                 progress.update("improving the path: round {}", done + 1)

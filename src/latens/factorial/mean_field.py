@@ -7,13 +7,16 @@ import numpy as np
 from latens.arrays import Floats, Ints, padded, read_only
 from latens.errors import ModelError
 from latens.factorial.blocks import likely_path
+from latens.factorial.kernels.sums import add_levels
 from latens.factorial.lattice import Evidence
 from latens.factorial.problem import Problem, evidence_of, normals, weigh
 from latens.progress import Progress
 
 MOST_SWEEPS = 100
 TOLERANCE = 1e-4
-"""Sweeps end when no probability moves by more than this."""
+"""Sweeps end when no probability moves by more than this,"""
+LEAST_GAIN = 1e-8
+"""or when the bound gains less than this for each step of each chain."""
 
 
 class MeanField:
@@ -32,19 +35,21 @@ class MeanField:
         self._centred = normals(np.zeros((1, len(noise))), noise[None])
         self._fits = np.empty((problem.n_steps, padded(1)))
         flat = [np.full((problem.n_steps, k), 1 / k) for k in problem.sizes]
-        self.probs = flat if start is None else [np.array(own, order="C") for own in start]
+        self.probs = flat if start is None else [np.array(own, float, order="C") for own in start]
         self.moves = [np.zeros((k, k)) for k in problem.sizes]
         self._costs = np.full(len(problem.sizes), np.inf)
-        self._residuals = problem.rows - sum(map(np.dot, self.probs, problem.levels))
+        self._residuals = problem.rows.copy()
+        for levels, probs in zip(problem.levels, self.probs, strict=True):
+            add_levels(self._residuals, -levels, probs)
         self.bound, self.history = -np.inf, list[float]()
 
     def update(self, chain: int, temperature: float = 1.0, counting: bool = False) -> float:
         """Give a chain its best distribution, given the others. Returns the largest change."""
         levels = self.problem.levels[chain]
-        left = self._residuals + np.dot(self.probs[chain], levels)
-        evidence = evidence_of(self._densities[chain], left, temperature)
+        add_levels(self._residuals, levels, self.probs[chain])
+        evidence = evidence_of(self._densities[chain], self._residuals, temperature)
         score, change = self._smooth(chain, evidence, counting)
-        self._residuals = left - np.dot(self.probs[chain], levels)
+        add_levels(self._residuals, -levels, self.probs[chain])
         if temperature == 1:
             self.bound = score - float(np.delete(self._costs, chain).sum())
             self._centred.write_log_density(read_only(self._residuals), self._fits)
@@ -77,9 +82,11 @@ class MeanField:
         return change
 
     def settle(self, sweeps: int = MOST_SWEEPS) -> None:
+        least_gain = LEAST_GAIN * self.problem.n_steps * len(self.probs)
         with Progress() as progress:
             for done in range(sweeps):
-                if self.sweep() < TOLERANCE:
+                before = self.bound
+                if self.sweep() < TOLERANCE or abs(self.bound - before) < least_gain:
                     break
                 progress.update("mean field: sweep {}, bound {:g}", done + 1, self.bound)
 

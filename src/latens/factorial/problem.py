@@ -11,6 +11,7 @@ import numpy as np
 from latens.arrays import Array, Floats, Ints, log, read_only
 from latens.emissions import Gaussian
 from latens.errors import ImpossibleEvidenceError
+from latens.factorial.kernels.sums import add_chosen
 from latens.factorial.lattice import Evidence, Impossible, Lattice
 from latens.numeric import as_numbers
 from latens.sequences import Sequences, as_sequences
@@ -91,7 +92,7 @@ class Problem:
         self.n_steps = len(self.y)
         self.opens = np.zeros(self.n_steps + 1, bool)
         self.opens[self.data.offsets] = True
-        self.levels = [means - means[0] for means in model._means]
+        self.levels = [np.ascontiguousarray(means - means[0]) for means in model._means]
         self.base = model._offset + sum(means[0] for means in model._means)
         self.rows: Floats = self.y - self.base
         self.noise, self.spreads = model._noise, model._spreads
@@ -170,8 +171,16 @@ class Problem:
         return float(total)
 
 
-def _summed(parts: Sequence[Floats], states: Ints, chains: Sequence[int] | None) -> Floats:
-    total = np.zeros((len(states), *parts[0].shape[1:]))
+def add_states(
+    out: Floats, parts: Sequence[Floats], states: Ints, chains: Sequence[int] | None = None
+) -> Floats:
+    """Add each chain's part in its state to contiguous rows, and return those."""
+    flat = out.reshape(len(out), math.prod(out.shape[1:]))
     for chain, own in zip(range(len(parts)) if chains is None else chains, states.T, strict=True):
-        total += parts[chain].take(own, 0)
-    return total
+        table = np.array(parts[chain], order="C").reshape(-1, flat.shape[1])
+        add_chosen(flat, table, np.array(own, np.int64))
+    return out
+
+
+def _summed(parts: Sequence[Floats], states: Ints, chains: Sequence[int] | None) -> Floats:
+    return add_states(np.zeros((len(states), *parts[0].shape[1:])), parts, states, chains)

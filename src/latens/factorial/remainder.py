@@ -9,6 +9,7 @@ from latens.arrays import Floats, Seed
 from latens.emissions import Gaussian
 from latens.errors import DataError, ModelError
 from latens.factorial import validation
+from latens.factorial.methods import ALWAYS_EXACT
 from latens.factorial.problem import Problem
 from latens.factorial.results import levels_along
 from latens.factorial.sources import chain_of
@@ -21,7 +22,9 @@ from latens.sequences import Sequences, as_sequences
 if TYPE_CHECKING:
     from latens.factorial.model import FactorialHMM
 
-MOST_STATES = 8
+MOST_STATES, MOST_IN_LARGE_MODELS = 16, 8
+"""The second applies where the first would make exact inference slow."""
+_BLUNTING = 3.0
 _ROUNDS = (2, 4, None)
 """The most states in each round of learning from the total alone, before the last."""
 
@@ -35,11 +38,12 @@ def add_remainder(
     if not problem.observed.any(0).all():
         raise DataError("total needs some values in every column to learn a remainder from")
     total = problem.y - model.offset
+    limit = MOST_STATES if problem.n_joint * MOST_STATES <= ALWAYS_EXACT else MOST_IN_LARGE_MODELS
 
     def learned(left: Floats, most: int | None = None) -> "FactorialHMM":
         data = problem.data.replace(values=left)
         size: Any = "auto" if most else n_states
-        hmm = fit_hmm(data, size, "gaussian", rng, max_states=most or MOST_STATES).model
+        hmm = fit_hmm(data, size, "gaussian", rng, max_states=most or limit).model
         return _extended(model, hmm, name, _unevenness(hmm, data) if noise is None else noise)
 
     if parts is not None:
@@ -68,13 +72,13 @@ def _first_guess(problem: Problem, total: Floats) -> HMM:
 
 
 def _unevenness(hmm: HMM, data: Any) -> Floats:
-    """How far the remainder's mean variance is above its median one.
+    """A multiple of how far the remainder's mean variance is above its median one.
 
     Where a remainder is calm at most times and wild at others, a source's sharp state would fit a
     steady stretch of the wild part better than the remainder does. Shared noise blunts such states.
     """
     variances = hmm.emission.moments()[1][hmm.viterbi(data).states]
-    return np.asarray(np.maximum(variances.mean(0) - np.median(variances, axis=0), 0))
+    return np.asarray(_BLUNTING * np.maximum(variances.mean(0) - np.median(variances, axis=0), 0))
 
 
 def _measured(problem: Problem, parts: Any) -> Floats:
