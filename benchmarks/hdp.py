@@ -27,9 +27,8 @@ def timed(*given, **options):
 
 def synthetic(seeds):
     """Each seed has its own model and data, and the sizes take turns."""
-    print(
-        "| Data | Method | True number | And Hamming < 0.02 | True model < 0.02 | Median Hamming | Warned | Seconds |"
-    )
+    print("| Data | Method | True number | and Hamming < 0.02 | True model < 0.02 ", end="")
+    print("| Median Hamming | Warned | Seconds |")
     print("|---" * 8 + "|")
     for kind in KINDS:
         rows = {method: [] for method in METHODS}

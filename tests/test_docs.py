@@ -21,6 +21,8 @@ ROOT = Path(__file__).parent.parent
         ("docs/nonlinear.md", "True\nburning at 50 s and at 105 s: False True"),
         ("docs/particles.md", "ParticleFilter(Volatility, 2000 particles)"),
         ("docs/monte-carlo-localisation.md", "found again: True"),
+        ("docs/mcmc.md", "True [2. 6.]\nTrue"),
+        ("docs/hdp.md", "5 5"),
         ("docs/sklearn.md", "{'n_components': 2}"),
         ("docs/robot.md", "[[3, 2], [3, 3], [3, 4]]"),
     ],
