@@ -23,6 +23,7 @@ ROOT = Path(__file__).parent.parent
         ("docs/monte-carlo-localisation.md", "found again: True"),
         ("docs/mcmc.md", "True [2. 6.]\nTrue"),
         ("docs/hdp.md", "5 5"),
+        ("docs/factorial.md", "kettle within 10 W: True"),
         ("docs/sklearn.md", "{'n_components': 2}"),
         ("docs/robot.md", "[[3, 2], [3, 3], [3, 4]]"),
     ],
