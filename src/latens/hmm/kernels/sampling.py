@@ -84,33 +84,45 @@ def _draw_state(
     return int(states[best])
 
 
-_BEFORE = np.repeat([[1.0, 0.0]], GROUP, 1)
-
-
 @version(_draw_state, Arrivals)
 def _draw_densely(
     ring: Any, messages: Floats, t: int, action: int, following: int, key: int, row: int, room: Any
 ) -> int:
-    u, into = uniform_at(key, row), action * ring.n_states + following
-    before = sums = group_of(0.0)
+    into, sums = action * ring.n_states + following, group_of(0.0)
     for j in range(0, messages.shape[1], GROUP):
-        weights = load(messages, t, j)
-        if following >= 0:
-            weights = weights * load(ring.moves, into, j)
-        mask = load(_BEFORE, 0, GROUP - min(max(following - j, 0), GROUP))
-        before, sums = multiply_add(weights, mask, before), sums + weights
-    # Most steps stay. A branch that says so lets the next step begin before this one ends.
-    past = total(sums * u - before)
-    if following >= 0 and 0 <= past < item(messages, t, following) * item(
-        ring.moves, into, following
-    ):
-        return following
-    remaining, chosen = u * total(sums), 0
+        moves = load(ring.moves, into, j) if following >= 0 else group_of(1.0)
+        sums = multiply_add(load(messages, t, j), moves, sums)
+    remaining, chosen = uniform_at(key, row) * total(sums), 0
     for state in range(ring.n_states):
         weight = item(messages, t, state) * (item(ring.moves, into, state) if following >= 0 else 1)
         chosen = state if (weight > 0) & (remaining >= 0) else chosen
         remaining -= weight
     return chosen
+
+
+@generic
+def _stays(
+    ring: Any, messages: Floats, t: int, action: int, state: int, key: int, row: int
+) -> bool:
+    """True only if `_draw_state` would give the following `state` again. Most steps stay, and
+    this test lets the next one begin before the last has ended."""
+    return False
+
+
+_BEFORE = np.repeat([[1.0, 0.0]], GROUP, 1)
+
+
+@version(_stays, Arrivals)
+def _stays_densely(
+    ring: Any, messages: Floats, t: int, action: int, state: int, key: int, row: int
+) -> bool:
+    u, into, sums = uniform_at(key, row), action * ring.n_states + state, group_of(0.0)
+    if item(ring.moves, into, state) < 0.6:
+        return False
+    for j in range(0, messages.shape[1], GROUP):
+        before = load(_BEFORE, 0, GROUP - min(max(state - j, 0), GROUP))
+        sums = multiply_add(load(messages, t, j) * load(ring.moves, into, j), u - before, sums)
+    return bool(0 <= total(sums) < item(messages, t, state) * item(ring.moves, into, state))
 
 
 @kernel
@@ -136,17 +148,21 @@ def draw_backwards(
     for w in range(len(windows) - 1, -1, -1):
         start, stop, last = windows[w, START], windows[w, STOP], windows[w, END] - 1
         at -= stop - start
-        state, edges[w, 1] = -1, 0
-        for t in range(last, start - 1, -1):
-            action = actions[t + 1] if len(actions) and t < last else 0
-            row = first_row + at + t - start
+        state, t, shift, edges[w, 1] = -1, last, first_row + at - start, 0
+        while t >= start:
+            action, latest = actions[t + 1] if len(actions) and t < last else 0, t
             if t == last and ending >= 0:
                 state = ending
             else:
-                state = _draw_state(ring, messages, t, action, state, key, row, room)
-            if t < stop:
-                path[np.uint64(at + t - start)] = state
-            else:
+                state = _draw_state(ring, messages, t, action, state, key, t + shift, room)
+            t -= 1
+            while t >= start and _stays(
+                ring, messages, t, actions[t + 1] if len(actions) else 0, state, key, t + shift
+            ):
+                t -= 1
+            for own in range(t + 1, min(latest + 1, stop)):
+                path[np.uint64(at + own - start)] = state
+            if t < stop <= latest:
                 edges[w, 1] = state
         edges[w, 0] = state
 
