@@ -45,6 +45,13 @@ class Coming:
             return steps, {model.action: self._repeated(model, steps)} if model.actions else {}
         return self.from_file(dialect, **inputs.input_roles(model))
 
+    def plain(self, usual: int) -> int:
+        """Their number, for a kind of model that never reads inputs."""
+        if self.file or self.actions:
+            name = "inputs" if self.file else "actions"
+            raise ModelError(f"--{name} was given, but this model reads none")
+        return self.steps or usual
+
     def from_file(
         self, dialect: Dialect, covariates: Sequence[str], **roles: Any
     ) -> tuple[int, dict[str, Array]]:
@@ -89,6 +96,14 @@ def apply(
             raise ModelError("--paths needs an HMM, and this model's state is continuous")
         write_table(Saved(saved, notes).apply(source, mode, coming, _FORECAST_STEPS), out)
         return
+    if inputs.is_factorial(saved):
+        from latens.cli import factorial_applying
+
+        if n_paths:
+            raise ModelError("--paths needs an HMM, and this model is factorial")
+        steps = coming.plain(_FORECAST_STEPS)
+        write_table(factorial_applying.apply(saved, habits, source, mode, steps), out)
+        return
     model = inputs.as_hmm(saved, model_path)
     series = source.read_for(model, usual_by=habits.by, usual_time=habits.time)
     terminal.warn(*describe_columns(source.path.name, series))
@@ -122,6 +137,9 @@ def sample(model_path: Path, coming: Coming, seed: int | None, out: Path | None)
         from latens.cli.track_applying import Saved
 
         write_table(Saved(saved, notes).sample(coming, _SAMPLE_STEPS, seed), out)
+        return
+    if inputs.is_factorial(saved):
+        write_table(saved.sample(coming.plain(_SAMPLE_STEPS), seed).to_frame(), out)
         return
     model = inputs.as_hmm(saved, model_path)
     steps, given = coming.read(model, Dialect(), _SAMPLE_STEPS)

@@ -1,22 +1,28 @@
-"""`latens fit`."""
+"""`latens fit`, for an HMM, and the steps that the other models share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from latens import catalog, storage
 from latens.cli import inputs, terminal
+from latens.emissions import Autoregressive
 from latens.errors import ModelError
 from latens.hmm.fitted import Fit
 from latens.hmm.model import HMM
 from latens.learn import cross_validate, fit_hmm
 from latens.learn.templates import CATEGORICAL, REGRESSIONS, family_name
 from latens.report import check_residuals, render_report
+from latens.report.panels import Check
 from latens.report.summary import describe_columns, describe_fit, states_summary
 from latens.tables.roles import Series
 from latens.tables.writing import to_csv
 
 _OUTPUTS = ("model.json", "states.csv", "report.html", "parameters.csv")
+_MAX_STATES = 16
 
 
 @dataclass(frozen=True)
@@ -36,21 +42,55 @@ class Choices:
     freeze: list[str] | None
     criterion: str
     intervals: bool
-    max_states: int
+    max_states: int | None
     seed: int
+
+
+class Outputs:
+    """The files of a fit. A place that will not do fails before the work."""
+
+    def __init__(
+        self, folder: Path, read: Sequence[Path | None], intervals: bool | None = None
+    ) -> None:
+        """`intervals` is None for a model that has none to offer."""
+        self.folder, self.read = folder, read
+        self.targets = [folder / name for name in _OUTPUTS[: 3 + bool(intervals)]]
+        inputs.refuse_to_overwrite(self.targets, *read)
+        inputs.check_folder(folder)
+        if not intervals and (folder / _OUTPUTS[3]).exists():
+            raise ModelError(
+                f"{folder / _OUTPUTS[3]} would not describe the new model; "
+                f"{'' if intervals is None else 'give --intervals, '}remove it, "
+                "or choose another --out"
+            )
+
+    def write(
+        self,
+        source: inputs.Source,
+        series: Series,
+        model: catalog.Model,
+        states: pl.DataFrame,
+        *others: str,
+    ) -> None:
+        # A time that was only found is found again, as cautiously, in the next file.
+        given_time = None if source.time is None else series.time
+        known_by = None if source.by is None and not series.by else series.by
+        habits = inputs.Habits(known_by, given_time, list(source.dialect.missing))
+        contents = [catalog.to_text(model, table=habits._asdict()), to_csv(states), *others]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        storage.write_files(dict(zip(self.targets, contents, strict=True)))
+
+    def announce(self, found_columns: int) -> None:
+        """`found_columns` were observed without being named."""
+        if found_columns > 1:
+            terminal.say("If some columns are settings or labels, name the others with --columns.")
+        terminal.say(f"Wrote {', '.join(target.name for target in self.targets)} to {self.folder}")
 
 
 def run(source: inputs.Source, choices: Choices, out: Path) -> None:
     if choices.states != "auto" and not (choices.states.isdecimal() and int(choices.states) > 0):
         raise ModelError(f"--states must be 'auto' or a number from 1 up, not {choices.states!r}")
-    targets = [out / name for name in _OUTPUTS[: 3 + choices.intervals]]
-    inputs.refuse_to_overwrite(targets, source.path, choices.start)
-    inputs.check_folder(out)
-    if not choices.intervals and (out / _OUTPUTS[3]).exists():
-        raise ModelError(
-            f"{out / _OUTPUTS[3]} would not describe the new model; give --intervals, remove it, "
-            "or choose another --out"
-        )
+    outputs = Outputs(out, [source.path, choices.start], choices.intervals)
 
     if choices.start is None:
         series, fit = _search(source, choices)
@@ -65,30 +105,46 @@ def run(source: inputs.Source, choices: Choices, out: Path) -> None:
         model.smooth(data, labels=labels).probs,
     )
     checks = check_residuals(model, data)
-    # A time that was only found is found again, as cautiously, in the next file.
-    given_time = None if source.time is None else series.time
-    known_by = None if source.by is None and not series.by else series.by
-    habits = inputs.Habits(known_by, given_time, list(source.dialect.missing))
-    contents = [
-        catalog.to_text(model, table=habits._asdict()),
-        to_csv(inputs.states_table(series, model, states, probs, {})),
-        render_report(source.path.name, series, fit, states, probs, checks),
-    ]
+    contents = [render_report(source.path.name, series, fit, states, probs, checks)]
     if choices.intervals:
         contents.append(to_csv(fit.intervals().to_frame().fill_nan(None)))
-    out.mkdir(parents=True, exist_ok=True)
-    storage.write_files(dict(zip(targets, contents, strict=True)))
+    table = inputs.states_table(series, model, states, probs, {})
+    outputs.write(source, series, model, table, *contents)
 
     terminal.say(*describe_fit(fit))
     terminal.show_table(*states_summary(model, data, states))
+    mention_smooth_change(model, checks)
+    outputs.announce(0 if source.columns or choices.start else model.emission.n_dims)
+
+
+def mention_smooth_change(model: HMM, checks: list[Check]) -> None:
     if smooth := [check.name for check in checks if check.is_smooth]:
+        has_lags = isinstance(model.emission, Autoregressive)
+        advice = "a higher --order" if has_lags else "--emission autoregressive"
         terminal.say(
             f"Some states may be only levels of a smooth change in {', '.join(smooth)}; see the "
-            "report's residual checks, and try --emission autoregressive."
+            f"report's residual checks, and try {advice}."
         )
-    if source.columns is None and choices.start is None and model.emission.n_dims > 1:
-        terminal.say("If some columns are settings or labels, name the others with --columns.")
-    terminal.say(f"Wrote {', '.join(target.name for target in targets)} to {out}")
+
+
+def read_for_emission(
+    source: inputs.Source, option: str, **roles: Any
+) -> tuple[Series, str | list[str]]:
+    """The file, read as `--emission` asks; and the family, or that of each column."""
+    by_column = _emissions_by_column(option)
+    family = "auto" if by_column else family_name(option)
+    series = source.read(
+        as_symbols=[name for name, own in by_column.items() if own == CATEGORICAL],
+        all_symbols=family == CATEGORICAL,
+        **roles,
+    )
+    observed = series.data.columns or ()
+    if unused := [name for name in by_column if name not in observed]:
+        raise ModelError(
+            f"--emission names {unused[0]!r}, but the columns used are {list(observed)}"
+        )
+    terminal.say(*describe_columns(source.path.name, series))
+    return series, [by_column.get(name, family) for name in observed] if by_column else family
 
 
 def _search(source: inputs.Source, choices: Choices) -> tuple[Series, Fit]:
@@ -99,25 +155,18 @@ def _search(source: inputs.Source, choices: Choices) -> tuple[Series, Fit]:
         raise ModelError(f"--regressors and an --emission among {REGRESSIONS} go together")
     if covariates and choices.action:
         raise ModelError("--action and --covariates cannot be combined")
-    series = source.read(
+    series, emission = read_for_emission(
+        source,
+        choices.emission,
         action=choices.action,
         covariates=list(dict.fromkeys(covariates + regressors)),
         labels=choices.labels,
-        as_symbols=[name for name, family in by_column.items() if family == CATEGORICAL],
-        all_symbols=not by_column and families == [CATEGORICAL],
     )
-    observed = series.data.columns or ()
-    if unused := [name for name in by_column if name not in observed]:
-        raise ModelError(
-            f"--emission names {unused[0]!r}, but the columns used are {list(observed)}"
-        )
-    terminal.say(*describe_columns(source.path.name, series))
-    passed = "covariance components order transitions action durations labels max_states".split()
+    passed = "covariance components order transitions action durations labels".split()
     options: dict[str, Any] = {name: getattr(choices, name) for name in passed} | {
         "n_states": "auto" if choices.states == "auto" else int(choices.states),
-        "emission": [by_column.get(name, "auto") for name in observed]
-        if by_column
-        else families[0],
+        "emission": emission,
+        "max_states": choices.max_states or _MAX_STATES,
         "covariates": covariates or None,
         "regressors": regressors or None,
     }

@@ -52,6 +52,10 @@ def is_gaussian(model: Any) -> bool:
     return type(model).__name__ in ("LinearGaussian", "SwitchingGaussian")
 
 
+def is_factorial(model: Any) -> bool:
+    return type(model).__name__ == "FactorialHMM"
+
+
 def habits_in(notes: Mapping[str, Any]) -> Habits:
     def names(field: str) -> list[str] | None:
         own = notes["table"].get(field) if isinstance(notes.get("table"), dict) else None

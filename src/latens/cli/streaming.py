@@ -40,11 +40,27 @@ class Follower(Protocol):
     def answer(self, estimate: Any, lag: int) -> list[object]: ...
 
 
-class StateFollower:
-    def __init__(self, model: HMM, source: inputs.Source) -> None:
+class UntimedFollower:
+    """What the followers of models that take one step a row share."""
+
+    def __init__(self, source: inputs.Source) -> None:
         for name, given in (("time", source.time), ("date-format", source.dialect.date_format)):
             if given is not None:
                 raise ModelError(f"--{name} cannot go with --stream for an HMM")
+
+    def begin(self, reader: RowReader) -> None:
+        """An HMM reads no other columns."""
+
+    def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]:
+        return named
+
+    def reading(self, values: list[Any], tracker: Tracker) -> list[Any]:
+        return values
+
+
+class StateFollower(UntimedFollower):
+    def __init__(self, model: HMM, source: inputs.Source) -> None:
+        super().__init__(source)
         self.columns: Sequence[str] = model.column_names
         self.symbols: Sequence[Symbols] = inputs.symbols_of_columns(model)
         self.is_named, self._states = bool(model.columns), model.states
@@ -52,18 +68,9 @@ class StateFollower:
         self.inputs |= {model.action: model.actions} if model.actions else {}
         self._names = [inert(str(own)) for own in model.states]
 
-    def begin(self, reader: RowReader) -> None:
-        """An HMM reads no other columns."""
-
     def header(self, lag: int) -> list[str]:
         answers = ["state", *(f"p_{name}" for name in self._states)]
         return [*answers, "surprise", *(f"lagged_{name}" for name in answers if lag)]
-
-    def given(self, cells: list[str], named: dict[str, Any], step: int) -> dict[str, Any]:
-        return named
-
-    def reading(self, values: list[Any], tracker: Tracker) -> list[Any]:
-        return values
 
     def answer(self, estimate: Estimate, lag: int) -> list[object]:
         later = self._summary(estimate.smoothed) if lag else []
@@ -161,6 +168,10 @@ def run(model_path: Path, source: inputs.Source, lag: int, state: Path | None) -
         from latens.cli.track_streaming import MomentFollower
 
         follower = MomentFollower(model, notes, source)
+    elif inputs.is_factorial(model):
+        from latens.cli.factorial_applying import SourceFollower
+
+        follower = SourceFollower(model, source)
     else:
         follower = StateFollower(inputs.as_hmm(model, model_path), source)
     source, trackers = source.with_gaps_of(habits), Trackers(model, lag, state)

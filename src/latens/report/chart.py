@@ -93,6 +93,16 @@ class Chart:
         outline = self._through(np.append(x, x[::-1]), np.append(high, low[::-1]))
         self.marks.append(Mark(outline + "Z", fill=colour))
 
+    def blocks(self, edges: Array, low: ArrayLike, high: ArrayLike, colour: str) -> None:
+        """The area between two heights for each interval between `edges`."""
+        bottom, top, _ = np.repeat(np.broadcast_arrays(low, high, edges[1:]), 2, axis=1)
+        self.band(np.repeat(edges, 2)[1:-1], bottom, top, colour)
+
+    def tiles(self, left: Array, right: Array, low: Array, high: Array, colour: str) -> None:
+        corners = zip(self._place(left, low), self._place(right, high), strict=True)
+        path = "".join(f"M{a},{b}H{c}V{d}H{a}Z" for (a, b), (c, d) in corners)
+        self.marks.append(Mark(path, fill=colour))
+
     def steps(self, edges: Array, heights: Floats, colour: str) -> None:
         """The area under a height for each interval between `edges`."""
         outline = self._through(np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1))

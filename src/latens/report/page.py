@@ -1,6 +1,7 @@
 """Gathers the charts and tables of a fit, and fills the template."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,21 @@ def render_report(
     probs: Floats,
     checks: list[panels.Check],
 ) -> str:
-    model, data = fit.model, series.data
+    return fill(
+        "report.html",
+        **states_page(file_name, series, fit.model, states, probs),
+        facts=[*summary.describe_columns(file_name, series), *summary.describe_fit(fit)],
+        choice=fit.comparison and panels.choice(fit.comparison),
+        comparison=best_of_each_size(fit.comparison),
+        checks=checks,
+    )
+
+
+def states_page(
+    file_name: str, series: Series, model: HMM, states: Ints, probs: Floats
+) -> dict[str, Any]:
+    """What the template shows of any HMM, however it was learned."""
+    data = series.data
     names = model.column_names[: summary.MOST_COLUMNS_SHOWN]
     columns = [_drawable(model, data, d, name) for d, name in enumerate(names)]
     shown = range(min(model.n_states, _MOST_STATES_SHOWN))
@@ -58,19 +73,14 @@ def render_report(
         ]
         return [*charts, panels.durations(lengths[states[firsts] == state], shares, state)]
 
-    return fill(
-        "report.html",
-        file_name=file_name,
-        headline=counted(model.n_states, "hidden state"),
-        facts=[*summary.describe_columns(file_name, series), *summary.describe_fit(fit)],
-        hidden_columns=len(model.column_names) - len(names),
-        hidden_states=model.n_states - len(shown),
-        states=summary.states_summary(model, data, states),
-        timeline=panels.timeline(series, states, probs, len(names)),
-        portraits=[portrait(state) for state in shown],
-        transitions=[(title, own[: len(shown), : len(shown)].tolist()) for title, own in tables],
-        choice=fit.comparison and panels.choice(fit.comparison),
-        comparison=best_of_each_size(fit.comparison),
-        chosen=model.n_states,
-        checks=checks,
-    )
+    return {
+        "file_name": file_name,
+        "headline": counted(model.n_states, "hidden state"),
+        "hidden_columns": len(model.column_names) - len(names),
+        "hidden_states": model.n_states - len(shown),
+        "states": summary.states_summary(model, data, states),
+        "timeline": panels.timeline(series, states, probs, len(names)),
+        "portraits": [portrait(state) for state in shown],
+        "transitions": [(title, own[: len(shown), : len(shown)].tolist()) for title, own in tables],
+        "chosen": model.n_states,
+    }

@@ -21,19 +21,48 @@ _BINS = 24
 _LAGS = 20
 
 
+class Stretch:
+    """Some steps along an axis of time, in buckets that are each drawn as one."""
+
+    def __init__(
+        self, series: Series, most_buckets: int = _MOST_BUCKETS, rows: range | None = None
+    ) -> None:
+        self.rows = rows = rows or range(series.data.n_steps)
+        ticks = np.unique(np.rint(np.linspace(rows[0], rows[-1], 33)).astype(int))
+        labels, self._offsets = series.time_labels, series.data.offsets
+        named = [(row + 0.5, labels[row] if labels else f"{row:,}") for row in ticks]
+        self.x = Axis(rows.start, rows.stop, named)
+        count = min(len(rows), most_buckets)
+        self.edges = np.unique(np.linspace(rows.start, rows.stop, count + 1).astype(int))
+        self.middles = (self.edges[:-1] + self.edges[1:]) / 2
+        self.dot = float(np.interp(np.log10(len(rows)), [2, 4], [6, 1.5]))
+
+    def reduced(self, how: np.ufunc, values: Floats) -> Floats:
+        return np.asarray(how.reduceat(values[: self.rows.stop], self.edges[:-1]))
+
+    def means(self, values: Floats) -> Floats:
+        return np.asarray((self.reduced(np.add, values).T / np.diff(self.edges)).T)
+
+    def draw_ranges(self, chart: Chart, values: Floats, colour: str) -> None:
+        low, high = self.reduced(np.fmin, values), self.reduced(np.fmax, values)
+        here = ~np.isnan(low)
+        chart.spans(self.middles[here], low[here], high[here], colour, self.dot)
+
+    def divided(self, charts: list[Chart]) -> list[Chart]:
+        """With a line between sequences, unless there are too many."""
+        joins = self._offsets[(self._offsets > self.rows.start) & (self._offsets < self.rows.stop)]
+        for chart in charts if len(joins) < 100 else ():
+            chart.spans(joins, chart.y.low, chart.y.high, INK, 1)
+        return charts
+
+
+def chances() -> Axis:
+    return Axis(0, 1, [(0, "0"), (0.5, "0.5"), (1, "1")])
+
+
 def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> list[Chart]:
     """Each column coloured by state, and then the states' probabilities."""
-    data, n_steps = series.data, len(states)
-    rows = (
-        np.unique(np.rint(np.linspace(0, n_steps - 1, 33)).astype(int))
-        if n_steps > 32
-        else range(n_steps)
-    )
-    labels = series.time_labels
-    x = Axis(0, n_steps, [(row + 0.5, labels[row] if labels else f"{row:,}") for row in rows])
-    edges = np.unique(np.linspace(0, n_steps, min(n_steps, _MOST_BUCKETS) + 1).astype(int))
-    middles = (edges[:-1] + edges[1:]) / 2
-    dot = float(np.interp(np.log10(n_steps), [2, 4], [6, 1.5]))
+    data, n_steps, stretch = series.data, len(states), Stretch(series)
 
     charts = []
     for name, column in zip((data.columns or ())[:n_columns], data.values.T, strict=False):
@@ -42,7 +71,7 @@ def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> lis
         if symbols is not None:
             shown = list(enumerate(symbols))[:: -(-len(symbols) // 6)]
             y = Axis(-0.5, len(symbols) - 0.5, shown)
-        chart = Chart(name, x, y)
+        chart = Chart(name, stretch.x, y)
         if symbols is None and n_steps <= _MOST_BUCKETS:
             for part in data.split(np.arange(n_steps)):
                 seen = part[~np.isnan(heights[part])]
@@ -50,20 +79,14 @@ def timeline(series: Series, states: Ints, probs: Floats, n_columns: int) -> lis
         # Rare states go on top.
         for state in np.argsort(-np.bincount(states), kind="stable").tolist():
             own = np.where(states == state, heights, np.nan)
-            low, high = np.fmin.reduceat(own, edges[:-1]), np.fmax.reduceat(own, edges[:-1])
-            here = ~np.isnan(low)
-            chart.spans(middles[here], low[here], high[here], state_colour(state), dot)
+            stretch.draw_ranges(chart, own, state_colour(state))
         charts.append(chart)
 
-    chart = Chart("probability of each state", x, Axis(0, 1, [(0, "0"), (0.5, "0.5"), (1, "1")]))
-    stacked = (np.add.reduceat(probs, edges[:-1]) / np.diff(edges)[:, None]).cumsum(1).round(2)
+    chart = Chart("probability of each state", stretch.x, chances())
+    stacked = stretch.means(probs).cumsum(1).round(2)
     for state in reversed(range(probs.shape[1])):
-        chart.steps(edges, stacked[:, state], state_colour(state))
-    charts.append(chart)
-    if len(data) <= 100:
-        for chart in charts:
-            chart.spans(data.offsets[1:-1], chart.y.low, chart.y.high, INK, 1)
-    return charts
+        chart.steps(stretch.edges, stacked[:, state], state_colour(state))
+    return stretch.divided([*charts, chart])
 
 
 def _histogram(
