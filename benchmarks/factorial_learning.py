@@ -4,9 +4,9 @@ python benchmarks/factorial_learning.py [recovery] [number] [scale] [--seeds N] 
 """
 
 import argparse
-import resource
 import sys
 import time
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -77,11 +77,14 @@ def scale(seeds):
     from latens.factorial.learn_em import Climb, model_along
     from latens.factorial.learn_states import one_hot
 
-    table("30 chains: columns", "steps", "F1", "seconds", "seconds a sweep", "peak MB so far")
+    table("30 chains: columns", "steps", "F1", "seconds", "seconds a sweep", "peak MB")
     for n_dims, n_steps in ((30, 10_000), (30, 30_000), (8, 100_000), (30, 100_000)):
         _, states, y = mixture(seeds[0], 30, n_dims, n_steps, stay=100)
         fit, seconds = timed(y, 30)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        tracemalloc.start()
+        lt.fit_factorial(y, 30)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
         signal, probs = Units(y, "diagonal").signal, one_hot(fit.states.T)
         climb = Climb(signal, model_along(signal, signal.y, probs), False, probs)
         began = time.process_time()

@@ -11,10 +11,9 @@ from latens.arrays import Array, Floats
 from latens.emissions.spread import measure_spread
 from latens.errors import DataError
 from latens.factorial.model import FactorialHMM
+from latens.learn.fit import check_shape
 from latens.numeric import as_numbers
 from latens.sequences import Sequences, as_sequences
-
-MOST_COLUMNS = 1000
 
 _STRETCHES = 4
 _GRID = 2.0**24
@@ -78,18 +77,9 @@ class Units:
 
     def __init__(self, y: Any, covariance: str) -> None:
         self.data = data = as_sequences(y)
-        if data.values.size == 0:
-            raise DataError("y has no steps to learn from")
-        n_columns = data.values[0:1].size
-        if n_columns > max(20, 5 * data.n_steps):
-            raise DataError(
-                f"y has {data.n_steps} steps of {n_columns} columns; time is axis 0, and several "
-                "sequences go in Sequences"
-            )
-        if n_columns > MOST_COLUMNS:
-            raise DataError(f"y has {n_columns:,} columns; the limit is {MOST_COLUMNS:,}")
+        check_shape(data, 1)
         with data.naming_rows():
-            self.values = np.array(as_numbers(data.values, n_columns))
+            self.values = np.array(as_numbers(data.values, data.values[0:1].size))
         for d in np.flatnonzero(np.isnan(self.values).all(0))[:1]:
             name = data.columns[d] if data.columns else int(d)
             raise DataError(f"column {name!r} of y has no values; leave it out")

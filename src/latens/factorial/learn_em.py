@@ -39,6 +39,10 @@ class Climb:
         return self.history[-1]
 
     @property
+    def cost(self) -> float:
+        return step_cost(self.signal, self.model.n_states, self.method == "exact")
+
+    @property
     def remaining(self) -> float:
         """What further steps should gain, if their gains shrink as the last two did."""
         if len(self.history) < 3:

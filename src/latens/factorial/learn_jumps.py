@@ -121,7 +121,9 @@ def common_jumps(jumps: Jumps, n_atoms: int, rng: np.random.Generator) -> Floats
             atoms = (pulls + 0.01 * atoms) * blurs[:, None]
         if len(atoms) <= n_atoms:
             return atoms
-        least = (-np.log1p(-shares.clip(max=0.99))).sum(1).argmin()
+        # An atom is needed as far as it beats the next best, so one of two twins is not.
+        leads = peaks - np.partition(odds, -2, 0)[-2].clip(_LOG_OTHERS)
+        least = np.bincount(odds.argmax(0), leads.clip(0, _MOST_ODDS), len(atoms)).argmin()
         atoms, blurs = np.delete(atoms, least, 0), np.delete(blurs, least)
 
 

@@ -87,23 +87,24 @@ class Moves:
         """Mean field takes turns with fresh guesses at the states."""
         for _ in range(4 * (climb.method != "exact")):
             self.further(climb, None, 2)
-            if (other := self._restated(climb)).score < climb.score + 10 * self.tol:
+            before, climb = climb.score, best_of([climb, self.restated(climb)])
+            if climb.score < before + 10 * self.tol:
                 break
-            climb = other
         return self.further(climb, rival)
 
-    def _restated(self, climb: Climb) -> Climb:
-        model = climb.model
-        if model.n_states == (2,) * model.n_chains:
-            self.work += step_cost(self.signal, model.n_states, False)
-            guess = learn_states.mended(self.signal, model, climb.paths, self.jumps.noise)
-            if (other := self._begun(model, guess)).score > climb.score + 10 * self.tol:
-                return other
-        return self._begun(model, None)
+    def restated(self, climb: Climb) -> Climb:
+        signal, model, paths = self.signal, climb.model, climb.paths
+        self.work += 2 * step_cost(signal, model.n_states, False)
+        if max(model.n_states) == 2:
+            paths = learn_states.mended(signal, model, paths, self.jumps.noise)
+        other = self._begun(model, learn_states.by_blocks(signal, model, paths, self.rng))
+        if other.score > climb.score + 10 * self.tol or self.doubt(other) < 0:
+            return other
+        return best_of([other, self._begun(model, None)])
 
-    def decoded(self, climb: Climb) -> Climb:
+    def decoded(self, climb: Climb, most: int = 8) -> Climb:
         self.work += learn_states.beam_cost(self.signal, climb.model.n_states)
-        return self.climb(climb.model, learn_states.by_beam(self.signal, climb.model), climb, 8)
+        return self.climb(climb.model, learn_states.by_beam(self.signal, climb.model), climb, most)
 
     def further(self, climb: Climb, rival: Climb | None, most: int = _PATIENT_STEPS) -> Climb:
         """EM, which gives up once it cannot hope to pass a `rival`."""
@@ -112,7 +113,7 @@ class Moves:
                 "searching {:,} steps: {} chains", len(self.signal.y), climb.model.n_chains
             )
             climb.step()
-            self.work += step_cost(self.signal, climb.model.n_states, climb.method == "exact")
+            self.work += climb.cost
             gain = climb.history[-1] - climb.history[-2]
             if gain < self.tol or (rival and climb.score + _HOPEFUL_STEPS * gain < rival.score):
                 break
@@ -182,11 +183,17 @@ class Moves:
         pool = Pool(self.signal, y, ways.reshape(-1, len(y)))
         return self.resized(self.along(pool.paths[pool.swapped([*range(len(white))])], y), size)
 
-    def from_jumps(self, size: int, jumps: learn_jumps.Jumps) -> Climb | None:
-        if len(atoms := learn_jumps.common_jumps(jumps, size, self.rng)) == 0:
+    def from_jumps(
+        self, size: int, jumps: learn_jumps.Jumps, more: learn_jumps.Jumps | None = None
+    ) -> Climb | None:
+        """The levels may be taken from `more` jumps than this signal has."""
+        more = more or jumps
+        if len(atoms := learn_jumps.common_jumps(more, size, self.rng)) == 0:
             return None
+        levels = atoms @ np.linalg.inv(whitener(more.noise))
+        atoms = levels @ whitener(jumps.noise)
         y, paths = self.signal.filled, learn_jumps.switched_paths(self.signal, jumps, atoms)
-        probs, levels = one_hot(paths), atoms @ np.linalg.inv(whitener(jumps.noise))
+        probs = one_hot(paths)
         fitted = model_along(self.signal, y, probs)
         # A missed jump spoils a regression, but leaves the levels and the commonest offset right.
         offsets = learn_jumps.commonest(y - paths.T @ levels, jumps.noise, 4, self.rng)

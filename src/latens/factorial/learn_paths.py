@@ -156,10 +156,12 @@ def thresholded(x: Floats) -> Array:
 
 
 def principal(y: Floats, n: int) -> Floats:
-    """The `n` strongest directions that vary at all, as rows of unit variance."""
+    """The `n` strongest directions that vary at all, as rows of unit variance; or else a ramp."""
     centred = y - y.mean(0)
     values, vectors = np.linalg.eigh(centred.T @ centred / len(y))
     kept = np.flatnonzero(values > 1e-12 * values[-1])[::-1][:n]
+    if len(kept) == 0:
+        return np.linspace(-(3**0.5), 3**0.5, len(y))[None]
     rows = (vectors[:, kept] / np.sqrt(values[kept])).T @ centred.T
     return np.asarray(rows * np.where((rows**2 * rows).sum(1) < 0, -1, 1)[:, None])
 
@@ -193,9 +195,7 @@ def independent(white: Floats, n: int, rng: np.random.Generator) -> Floats:
 def leftovers(residuals: Floats, rng: np.random.Generator) -> Array:
     """Paths that might explain some more."""
     white = principal(residuals, 40)
-    if len(white) == 0:
-        white = rng.standard_normal((1, len(residuals)))
-    elif len(white) > 1:
+    if len(white) > 1:
         slow = slowest(white)
         white = np.vstack([white[0], slow[0], independent(slow, 1, rng)])
     return thresholded(white).reshape(-1, len(residuals))

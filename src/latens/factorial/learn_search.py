@@ -8,15 +8,17 @@ sample first, and on more of it only while the fit leaves something unexplained.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from latens.arrays import Floats
 from latens.factorial import learn_jumps
 from latens.factorial.learn_data import Signal
-from latens.factorial.learn_em import Climb, step_cost
-from latens.factorial.learn_moves import MARGIN, Moves
+from latens.factorial.learn_em import Climb
+from latens.factorial.learn_moves import MARGIN, Moves, best_of
 from latens.factorial.learn_paths import Pool
+from latens.factorial.learn_states import beam_cost
 from latens.factorial.model import FactorialHMM
 from latens.progress import Progress
 
@@ -43,18 +45,24 @@ def worths(climb: Climb) -> Floats:
 
 
 class _Search:
-    def __init__(self, moves: Moves) -> None:
-        self.moves = moves
+    def __init__(self, moves: Moves, whole: Signal) -> None:
+        self.moves, self._whole = moves, whole
+
+    @cached_property
+    def _more_jumps(self) -> learn_jumps.Jumps:
+        """Jumps are cheap to find, and many sources need many of them."""
+        return learn_jumps.find_jumps(self._whole.sample(_GROWTH * len(self.moves.signal.y)))
 
     def _binary(self, size: int, best: Callable[[], Climb]) -> Iterator[Climb | None]:
         moves = self.moves
-        if mixtures_first := not moves.signal.is_crowded([2] * size) and (
-            size < 7 or moves.is_restless
-        ):
+        room = moves.signal.n_dims / size
+        # Independent components need a column for each source, and many sources need more.
+        mixtures_first = room > 1.5 or (room >= 1 and (size < 7 or moves.is_restless))
+        if mixtures_first:
             yield moves.from_mixtures(size)
-        yield (jumped := moves.from_jumps(size, moves.jumps))
-        is_promising = size <= _FEW or not moves.signal.is_crowded([2] * size) or moves.is_restless
-        if not mixtures_first and (is_promising or jumped is None):
+        jumped = moves.from_jumps(size, moves.jumps, self._more_jumps if size > _FEW else None)
+        yield jumped
+        if not mixtures_first and (room >= 1 or size <= _FEW or moves.is_restless or not jumped):
             yield moves.from_mixtures(size)
         for n in itertools.count():
             yield moves.rebased(best())
@@ -163,21 +171,26 @@ def search(
     progress: Progress,
     model: FactorialHMM | None = None,
 ) -> Climb:
-    """A fit to all of `signal`. `sizes` are the chains', or else the most binary chains."""
+    """A fit to all of `signal`. `sizes` are the chains', or else the most binary chains.
+
+    A `model` of nearly the same data is searched from only if that is cheap.
+    """
     n_binary = 0 if isinstance(sizes, int) else sum(sizes) - len(sizes)
     n_steps = max(_FIRST_STEPS, _STEPS_PER_CHAIN * n_binary, 20 * signal.n_dims)
-    best: Climb | None = None
-    while best is None or best.signal is not signal:
-        if model := model if best is None else best.model:
-            is_last = step_cost(signal.sample(n_steps), model.n_states, False) > _DEAREST_STEP
-            n_steps = len(signal.y) if is_last else n_steps
+    n_steps, work = (n_steps, 0.0) if model is None else (len(signal.y), 2 * _WORK)
+    while True:
         moves = Moves(signal.sample(n_steps), rng, progress)
-        n_steps *= _GROWTH
-        if model:
-            best = moves.climb(model, most=1)
-            cost = step_cost(best.signal, model.n_states, best.method == "exact")
-            if cost > _DEAREST_STEP or moves.doubt(best) < _DOUBT:
-                continue
-        own = _Search(moves)
-        best = own.best_number(sizes, best) if isinstance(sizes, int) else own.best(sizes, best)
-    return best
+        best = None if model is None else moves.climb(model, most=1)
+        is_cheap = best is None or best.cost < _DEAREST_STEP * (1 - work / (3 * _WORK))
+        if best is None or (is_cheap and moves.doubt(best) > _DOUBT):
+            own = _Search(moves, signal)
+            best = own.best_number(sizes, best) if isinstance(sizes, int) else own.best(sizes, best)
+        elif best.method != "exact" and moves.doubt(best) > _DOUBT:
+            best = best_of([best, moves.restated(best)])
+            if beam_cost(signal, best.model.n_states) < 2 * _WORK and moves.doubt(best) > _DOUBT:
+                best = best_of([best, moves.decoded(best, 1)])
+        if best.signal is signal:
+            return best
+        model, work, n_steps = best.model, work + moves.work, n_steps * _GROWTH
+        if _GROWTH * best.cost > _DEAREST_STEP * (1 - work / (3 * _WORK)):
+            n_steps = len(signal.y)

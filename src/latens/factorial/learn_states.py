@@ -6,6 +6,7 @@ import numpy as np
 
 from latens.arrays import Array, Floats
 from latens.factorial.beam import Beam
+from latens.factorial.blocks import BLOCK_STATES, Paths, choose_blocks, rivalry
 from latens.factorial.learn_data import Signal
 from latens.factorial.learn_em import whitener
 from latens.factorial.learn_jumps import Jumps, find_cuts, nearest_sums, switched_paths
@@ -42,15 +43,17 @@ def by_unmixing(signal: Signal, model: FactorialHMM) -> list[Floats]:
 def by_jumps(signal: Signal, model: FactorialHMM, jumps: Jumps) -> list[Floats]:
     """For binary chains."""
     paths = switched_paths(signal, jumps, _levels(model) @ whitener(jumps.noise))
-    return mended(signal, model, paths, jumps.noise)
+    return one_hot(mended(signal, model, paths, jumps.noise))
 
 
-def mended(signal: Signal, model: FactorialHMM, paths: Array, noise: Floats) -> list[Floats]:
+def mended(signal: Signal, model: FactorialHMM, paths: Array, noise: Floats) -> Array:
     """Where binary `paths` (M, T) miss the data for a stretch, a few chains change together."""
     white, paths = whitener(noise), paths > 0
     y = (signal.filled - model.offset - sum(own[0] for own in model._means)) @ white
     atoms, n_dims = _levels(model) @ white, len(white)
-    faintest = (atoms**2).sum(1).min()
+    gram = atoms @ atoms.T
+    apart = gram.diagonal() + gram.diagonal()[:, None] - 2 * abs(gram)
+    faintest = np.where(np.eye(len(gram)), gram, apart).min()
     price = n_dims + 4 * np.log(2 * len(paths)) + 10
     for _ in range(_MENDING_ROUNDS):
         left = y - paths.T @ atoms
@@ -70,7 +73,18 @@ def mended(signal: Signal, model: FactorialHMM, paths: Array, noise: Floats) -> 
         if not changes.any():
             break
         paths = paths + np.repeat(changes.T, lengths, 1) > 0
-    return one_hot(paths)
+    return paths.astype(np.int64)
+
+
+def by_blocks(
+    signal: Signal, model: FactorialHMM, paths: Array, rng: np.random.Generator
+) -> list[Floats]:
+    """The best `paths` (M, T) for a few similar chains at a time, given the rest."""
+    problem = Problem(model, signal.sequences)
+    own = Paths(problem, paths.copy().T)
+    for block in choose_blocks(problem.sizes, rivalry(problem), BLOCK_STATES, rng):
+        own.improve(block)
+    return one_hot(own.states.T, model.n_states)
 
 
 def by_beam(signal: Signal, model: FactorialHMM) -> list[Floats]:
