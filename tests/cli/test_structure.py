@@ -91,6 +91,11 @@ def test_hdp_by_variational_search_on_sequences_of_mixed_columns(latens):
     assert "<b>" not in page()
 
 
+def test_too_few_draws_are_called_so(latens):
+    assert "too few for the probabilities" in latens(*HDP, "--sweeps", "2")
+    assert "too few finite draws" in page()
+
+
 def test_ctrl_c_keeps_the_draws_and_the_checkpoint_resumes_exactly(latens, monkeypatch):
     latens(*HDP[:-1], "whole", *QUICK)
     step, calls = Gibbs.step, iter(range(10_000))
@@ -123,6 +128,7 @@ def test_ctrl_c_keeps_the_draws_and_the_checkpoint_resumes_exactly(latens, monke
         ("--model hdp --weight 2", "--weight must be"),
         ("--model hdp --weight much", "--weight must be"),
         ("--model hdp --max-states 999", "--max-states can be at most"),
+        ("--model hdp --order 2", "--order goes with"),
         ("--model hdp --emission gamma", "not 'gamma'"),
         ("--model hdp --checkpoint data.csv", "would replace the input"),
         ("--model hdp --checkpoint out/../out/states.csv", "is an output"),

@@ -18,6 +18,7 @@ from latens.report.factorial_summary import Account
 from latens.report.sampler_panels import describe_sampling
 from latens.report.summary import describe_columns
 from latens.sequences import tidy_column
+from latens.tables.cells import counted
 from latens.tables.roles import Series
 
 _MOST_SOURCE_STATES = 3
@@ -146,8 +147,8 @@ def _compose(series: Series, known: dict[str, HMM | None], n_states: Any, seed: 
     for name, model in known.items():
         if (width := 1 if model is None else model.emission.n_dims) != len(columns):
             raise DataError(
-                f"the source {name!r} has {width} of the total's columns, but {list(columns)} were "
-                "read; name the total with --columns"
+                f"the source {name!r} has {counted(width, 'column')}, but the total was read from "
+                f"{list(columns)}; name the total with --columns"
             )
         if model is None:
             parts[name] = total.replace(values=series.data.inputs[name][:, None], columns=(name,))
