@@ -13,6 +13,7 @@ import pytest
 
 import latens as lt
 from latens.hdp.gibbs import Gibbs
+from latens.report.factorial_summary import Account
 
 HDP = ("fit", "data.csv", "--model", "hdp", "--out", "out")
 FACTORIAL = ("fit", "mix.csv", "--model", "factorial", "--out", "out")
@@ -165,6 +166,12 @@ def test_factorial_separates_rows_in_the_files_order(latens, mix):
     assert float(row[7][:-1]) == pytest.approx(100 * PUMP.var() / mix["total"].var(), abs=2)
     again = table(latens("apply", "out/model.json", "mix.csv", "--mode", "smooth")).reverse()
     np.testing.assert_allclose(again["chain_0"], found["chain_0"], atol=0.01)
+
+
+def test_sources_that_cancel_each_other_are_doubted(mix, saved):
+    assert not Account(saved.smooth(mix["total"])).doubts()
+    rivals = saved.replace(means=[[0, 50], [0, -45]])
+    assert "cancel each other" in Account(rivals.smooth(10 + PUMP)).doubts()[0]
 
 
 def test_a_long_report_stays_small(latens):

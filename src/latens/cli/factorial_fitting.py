@@ -58,6 +58,7 @@ def run(source: inputs.Source, choices: Choices, budget: sampling.Budget, out: P
     posterior, draws = learned.posterior, learned.draws
     doubts += sampling.after_interruption(draws, budget)
     account = Account(posterior)
+    doubts += account.doubts()
     facts = [sampling.in_options(note) for note in learned.notes if note not in doubts]
     facts += [*describe_sampling(draws), describe_score(posterior), account.describe()]
     page = render_factorial(

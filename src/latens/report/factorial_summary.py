@@ -13,6 +13,9 @@ from latens.sequences import visits
 _STANDBY = 0.02
 """Of its largest level. A source fitted alone may have several states that are as good as off."""
 
+_CANCELLING = 1.5
+"""Independent sources have shares of the variance that add up to at most about 1."""
+
 _MOST_LEVELS = 8
 
 
@@ -64,6 +67,14 @@ class Account:
     def describe(self) -> str:
         left = self._on_average(self.left_shares)
         return f"The chains leave {left:.1%} of the variance unexplained."
+
+    def doubts(self) -> list[str]:
+        if (shares := sum(own.share for own in self.sources)) < _CANCELLING:
+            return []
+        return [
+            f"The sources' shares of the variance add up to {shares:.0%}, so some cancel each "
+            "other and are unlikely to be real. Try fewer --chains, or name known --sources."
+        ]
 
     def sources_summary(self) -> tuple[list[str], list[list[str]]]:
         """A header and a row for each source."""
