@@ -32,7 +32,7 @@ def compare(kind, n_states, n_steps, clock=time.perf_counter):
     truth, sample, name = problem(kind, n_states, n_steps, np.random.default_rng(n_steps))
     y, count = sample.observations, int(np.clip(2e7 / (n_steps * n_states), 40, 400))
     fit = lt.fit_hdp_hmm(y, name, runs=1, sweeps=20)
-    sampler = fitting.Gibbs(fit._problem, fitting.MAX_STATES, [])
+    sampler = fitting.Gibbs(fit._problem, fitting.MAX_STATES, None)
     sampler.init = lambda rng: dict(fit.draws.states[0])
     options = {"runs": 1, "thin": 4}
     sweep = seconds_each(lambda n: lt.mcmc.run(sampler, sweeps=n, **options), count, clock)

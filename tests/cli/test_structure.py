@@ -93,7 +93,7 @@ def test_hdp_by_variational_search_on_sequences_of_mixed_columns(latens):
 
 
 def test_too_few_draws_are_called_so(latens):
-    assert "too few for the probabilities" in latens(*HDP, "--sweeps", "2")
+    assert "too few to check them" in latens(*HDP, "--sweeps", "2")
     assert "too few finite draws" in page()
 
 

@@ -193,7 +193,7 @@ def test_an_interrupted_run_keeps_its_draws_and_resumes_exactly(tmp_path, monkey
     resumed = lt.fit_hdp_hmm(y, checkpoint=tmp_path / "run", **options)
     assert len(calls) == 60
     np.testing.assert_array_equal(resumed.draws["log_joint"], whole.draws["log_joint"])
-    assert resumed.log_likelihood == whole.log_likelihood
+    assert (resumed.log_likelihood, resumed.notes) == (whole.log_likelihood, whole.notes)
     with pytest.raises(lt.ModelError, match="data or model"):
         lt.fit_hdp_hmm(y[::-1], checkpoint=tmp_path / "run", **options)
 
@@ -201,6 +201,19 @@ def test_an_interrupted_run_keeps_its_draws_and_resumes_exactly(tmp_path, monkey
 def test_no_time_at_all_still_gives_a_model_and_says_so():
     with pytest.warns(lt.SamplingWarning, match="before its first draw"):
         assert lt.fit_hdp_hmm(levels(), seconds=0).states.shape == TRUTH.shape
+    with pytest.warns(lt.SamplingWarning, match="Time ran out"):
+        fit = lt.fit_hdp_hmm(levels(), seconds=0, method="variational")
+    assert (fit.weight, fit.converged) == (1, False)
+
+
+@pytest.mark.parametrize(("n_states", "n_symbols"), [(4, 5), (8, 4)])
+def test_symbols_that_switch_fast_are_grouped_by_their_neighbours(n_states, n_symbols):
+    rng = np.random.default_rng(2)
+    symbols = lt.Categorical(np.repeat(np.eye(n_states), n_symbols, 1) / n_symbols)
+    moves = rng.dirichlet(np.ones(n_states), n_states)
+    sample = lt.HMM(np.full(n_states, 1 / n_states), moves, symbols).sample(5000, rng)
+    fit = lt.fit_hdp_hmm(sample.observations, "categorical", method="variational")
+    assert hamming(fit.states, sample.states) < 0.02
 
 
 @pytest.mark.parametrize(

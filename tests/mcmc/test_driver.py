@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import latens as lt
@@ -203,3 +204,46 @@ def test_faulty_samplers_are_named():
     with pytest.raises(lt.ModelError, match="'x' is 'text'"):
         mcmc.run(mcmc.Moves(lambda rng: {"x": "text"}, []))
     assert "not finite" in mcmc.run(mcmc.Moves(lambda rng: {"x": np.nan}, [])).warnings[0]
+
+
+def test_the_budget_doubles_while_the_runs_disagree(tmp_path):
+    """The count of sweeps never settles, so only the limit ends it."""
+    options = {"sweeps": 40, "most_sweeps": 200, "runs": 2}
+    whole = mcmc.run(Wandering(), **options)
+    assert_same(whole, mcmc.run(Wandering(), sweeps=160, runs=2))
+    for reached in (40, 80):
+        mcmc.run(Wandering(), sweeps=reached, runs=2, checkpoint=tmp_path / f"{reached}")
+        assert_same(mcmc.run(Wandering(), checkpoint=tmp_path / f"{reached}", **options), whole)
+    noise = mcmc.Moves(lambda rng: {}, [lambda _, rng, heat: {"x": rng.random()}])
+    assert mcmc.run(noise, sweeps=200, most_sweeps=800).sweeps == 200
+
+
+def test_runs_that_cannot_be_trusted_say_so():
+    still = mcmc.run(mcmc.Moves(lambda rng: {"x": 0.0}, []))
+    assert (still.converged, "never moved" in still.warnings[0]) == (False, True)
+    move = [lambda state, rng, _: state | {"x": rng.random()}]
+    assert (
+        "field[" in mcmc.run(mcmc.Moves(lambda rng: {"field": rng.random(500)}, move)).warnings[0]
+    )
+    assert "too few" in mcmc.run(Wandering(), sweeps=10).warnings[0]
+
+
+def test_runs_do_not_share_the_state_that_they_start_from():
+    shared = {"n": np.zeros(1)}
+    draws = mcmc.run(mcmc.Moves(lambda rng: shared, [_count_in_place]), sweeps=20)
+    assert draws["n"][:, -1, 0].tolist() == [20] * 4
+
+
+def _count_in_place(state, rng, temperature):
+    state["n"] += 1
+    return state
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [np.array, pd.Series, pd.DataFrame, list, lambda y: {"y": [y]}, lambda y: lt.Sequences([y])],
+)
+def test_a_digest_sees_every_value(wrap):
+    y = np.zeros(5000)
+    changed = np.where(np.arange(5000) == 2500, 1.0, y)
+    assert mcmc.digest(wrap(y)) == mcmc.digest(wrap(y.copy())) != mcmc.digest(wrap(changed))

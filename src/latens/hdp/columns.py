@@ -11,8 +11,10 @@ from latens.emissions.kernels import PER_COLUMN
 from latens.hdp.conjugate import Conjugate, Evidence, stream_or_none
 from latens.hdp.kernels import normal_gamma
 from latens.hdp.kernels import sums as hard
+from latens.hdp.links import links
 
 _TINY = 1e-300
+_MOST_LINKED = 300
 _NO_SHIFTS = np.empty(0)
 
 
@@ -173,6 +175,17 @@ class DirichletCategorical(Conjugate):
 
     def features(self, rows: Ints) -> Floats:
         return self.blank.features(rows)
+
+    def contexts(self, rows: Ints) -> Floats | None:
+        """The symbols of one state are alike in what precedes and follows them."""
+        common = np.argsort(-np.bincount(rows), kind="stable")[:_MOST_LINKED]
+        codes = np.where(np.isin(rows, common), rows, -1)
+        excess, before, after = links(codes[:-1], codes[1:])
+        kept = max(1, int((excess > 0).sum()))
+        if not len(excess):
+            return None
+        ends = np.zeros((1, kept))
+        return np.hstack([np.vstack([before[:, :kept], ends]), np.vstack([ends, after[:, :kept]])])
 
 
 class _SymbolEvidence(Evidence):

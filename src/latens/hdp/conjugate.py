@@ -73,6 +73,10 @@ class Conjugate(ABC):
     def features(self, rows: Rows) -> Floats:
         """As `Emission.features`."""
 
+    def contexts(self, rows: Rows) -> Floats | None:
+        """Further features, where rows differ mainly in the company that they keep."""
+        return None
+
     def tuned(self, sums: Floats) -> "Conjugate":
         """The same family, under whichever of a few priors suits these states best."""
         return self
@@ -111,6 +115,11 @@ class Joint(Conjugate):
 
     def features(self, rows: Bundle) -> Floats:
         return np.hstack([p.features(own) for p, own in zip(self.parts, rows.parts, strict=True)])
+
+    def contexts(self, rows: Bundle) -> Floats | None:
+        each = (part.contexts(own) for part, own in zip(self.parts, rows.parts, strict=True))
+        found = [own for own in each if own is not None]
+        return np.hstack(found) if found else None
 
     def tuned(self, sums: Floats) -> "Joint":
         return Joint([part.tuned(own) for part, own in self._each(sums)], self.columns)
@@ -166,6 +175,9 @@ class Tempered(Conjugate):
 
     def features(self, rows: Rows) -> Floats:
         return self.whole.features(rows)
+
+    def contexts(self, rows: Rows) -> Floats | None:
+        return self.whole.contexts(rows)
 
 
 class _TemperedEvidence(Evidence):

@@ -3,6 +3,7 @@
 import math
 import numbers
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
@@ -11,7 +12,7 @@ import numpy as np
 from latens import checks, mcmc
 from latens.arrays import Floats, Ints, Seed
 from latens.emissions.base import Bundle
-from latens.errors import ModelError
+from latens.errors import ModelError, SamplingWarning
 from latens.hdp import consensus, pilot, variational
 from latens.hdp.gibbs import Gibbs
 from latens.hdp.modes import Modes, find_modes
@@ -111,14 +112,14 @@ def fit_hdp_hmm(
     if modes is not None and method == "variational":
         found = _optimum(problem, modes)
     else:
-        starts = [own.best for own in modes.leaders] if modes else []
         options = _with_budget(sampling, problem, began + seconds)
-        sampler = Gibbs(problem, max_states, starts, _identity(problem, max_states))
+        sampler = Gibbs(problem, max_states, modes, _identity(problem, max_states))
         found = _consensus(problem, mcmc.run(sampler, sampling_rng, **options), random)
 
     ranked = np.lexsort(problem.family.emission(found.estimate.sums, None).sort_keys().T[::-1])
     estimate, probs = found.estimate.reordered(ranked), found.probs[:, ranked]
     model = as_hmm(problem, estimate, data)
+    outcome = modes.outcome if modes else found.draws.states[0]["searches"] if found.draws else []
     notes = [f"Emission: {families.describe(offered[choice.place].choice)}."]
     return HDPFit(
         model,
@@ -129,7 +130,8 @@ def fit_hdp_hmm(
         model.log_likelihood(data),
         found.history,
         choice.weight,
-        (*notes, *_notes(found, choice, modes, max_states)),
+        (*notes, *_notes(found, choice, outcome, max_states)),
+        not outcome[2] and (found.draws is None or found.draws.converged),
         data,
         problem,
         estimate,
@@ -145,9 +147,10 @@ def _seeded(rng: Seed, plan: Plan) -> np.random.Generator:
 def _families(
     data: Sequences, emission: Any, covariance: str, order: int | None
 ) -> tuple[Families, list[Family]]:
+    for name in emission if isinstance(emission, list | tuple) else [emission]:
+        if not (isinstance(name, str) and name.lower() in ("auto", *FAMILIES)):
+            raise ModelError(f"an HDP-HMM's emission is 'auto' or one of {FAMILIES}, not {name!r}")
     names = per_column(emission, data.values[0:1].size)
-    for name in set(names) - {"auto", *FAMILIES}:
-        raise ModelError(f"an HDP-HMM's emission is 'auto' or one of {FAMILIES}, not {name!r}")
     checks.one_of("covariance", covariance, ("auto", "diagonal", "full"))
     n_lagged = names.count(AUTOREGRESSIVE)
     if order is not None and not n_lagged:
@@ -181,6 +184,8 @@ def _with_budget(sampling: mcmc.Options, problem: Problem, deadline: float) -> m
     elif options.get("sweeps") is None:
         usual = np.clip(_SWEEP_WORK // problem.work, _FEWEST_SWEEPS, _MOST_SWEEPS)
         options["sweeps"] = int(usual) + (options.get("burn_in") or 0)
+        most = min(2 * _SWEEP_WORK // problem.work, 4 * _MOST_SWEEPS)
+        options["most_sweeps"] = options.get("most_sweeps") or int(max(most, 1))
     return options
 
 
@@ -209,7 +214,7 @@ def _around(problem: Problem, path: Ints, rng: np.random.Generator) -> Estimate:
     return estimate
 
 
-def _notes(found: _Found, choice: pilot.Choice, modes: Modes | None, most_states: int) -> list[str]:
+def _notes(found: _Found, choice: pilot.Choice, outcome: list[int], most_states: int) -> list[str]:
     likely = sorted(found.n_states_probs.items(), key=lambda pair: -pair[1])[:5]
     listed = ", ".join(f"{size} ({share:.0%})" for size, share in likely if share >= 0.005)
     notes = [f"Number of states: {listed}."]
@@ -219,9 +224,13 @@ def _notes(found: _Found, choice: pilot.Choice, modes: Modes | None, most_states
             f"the emission does not explain, so each row counted as {choice.weight:g} of an "
             "observation. A higher weight gives finer states."
         )
-    if modes is not None and len(modes.leaders) == 1:
+    n_agreeing, n_searches, is_cut_short = outcome
+    if is_cut_short:
+        notes.append("Time ran out in the search, so states may be missing; allow more seconds.")
+        warnings.warn(notes[-1], SamplingWarning, stacklevel=3)
+    elif n_agreeing == 1:
         notes.append(
-            f"Only one of {modes.n_searches} searches found this explanation, so there may be a "
+            f"Only one of {n_searches} searches found this explanation, so there may be a "
             "better one, and the probabilities hold only among those that resemble it."
         )
     if max(found.n_states_probs) >= most_states > 1:

@@ -1,7 +1,8 @@
 """The blocked Gibbs sampler. It has no truncation error; docs/hdp.md explains why."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from latens.arrays import Floats
 from latens.hdp import moves, twins, variational
 from latens.hdp.kernels import hierarchy
 from latens.hdp.kernels.hierarchy import ALPHA, GAMMA, KAPPA
+from latens.hdp.modes import Modes
 from latens.hdp.partition import Partition, Summary
 from latens.hdp.problem import Problem
-from latens.hdp.variational import Estimate
 from latens.random_kernels import stream_from
 
 _SPARE_ROOM = 128
@@ -24,26 +25,32 @@ class Gibbs(mcmc.Sampler):
     most_draws = 200
 
     def __init__(
-        self, problem: Problem, most_states: int, starts: Sequence[Estimate], identity: str = ""
+        self, problem: Problem, most_states: int, modes: Modes | None, identity: str = ""
     ) -> None:
-        """Each run starts from a draw around one of `starts`."""
+        """Runs start from a draw around one of `modes`, unless they come from a checkpoint."""
         self.problem, self.most_states = problem, most_states
-        self.starts, self.identity = starts, identity
+        self.modes, self.identity = modes, identity
         # Where a pass is cheap, moves that cost the same at any size would take most of the time.
         self.stays_per_sweep = min(max(problem.work / 1e6, 0.1), 2)
         self.splits_per_sweep = min(max(problem.work / 1e7, 0.02), 0.05)
 
     def init(self, rng: np.random.Generator) -> mcmc.State:
-        best = self.starts[int(rng.integers(len(self.starts)))]
+        assert self.modes is not None
+        best = self.modes.leaders[int(rng.integers(len(self.modes.leaders)))].best
         # About one unused state is then on offer in a sweep.
-        tuning = {"rate": 1 / float(best.weights[-1]), "margin": best.margin}
+        tuning = {
+            "rate": 1 / float(best.weights[-1]),
+            "margin": best.margin,
+            "searches": self.modes.outcome,
+        }
         return vars(variational.draw(self.problem, best, rng)[1]) | tuning
 
     def step(self, state: mcmc.State, rng: np.random.Generator, temperature: float) -> mcmc.State:
         # A margin that fails is tripled, so one that keeps shrinking stays near what is needed.
-        rate, margin = state.pop("rate"), math.ceil(0.97 * state.pop("margin"))
-        given = (self.most_states, temperature, rate, margin)
-        problem, current, margin = sweep(self.problem, Partition(**state), rng, *given)
+        margin = math.ceil(0.97 * state["margin"])
+        old = Partition(**{field.name: state[field.name] for field in fields(Partition)})
+        given = (self.most_states, temperature, state["rate"], margin)
+        problem, current, margin = sweep(self.problem, old, rng, *given)
         luck = rng.random()
         if temperature == 1:
             for _ in range(int(self.stays_per_sweep + luck)):
@@ -51,7 +58,7 @@ class Gibbs(mcmc.Sampler):
                 current = moves.move_stay(problem, current, row, rng, self.most_states)
             if luck < self.splits_per_sweep:
                 current = moves.split_or_merge(problem, current, rng, self.most_states)
-        return vars(current) | {"rate": rate, "margin": margin}
+        return state | vars(current) | {"margin": margin}
 
     def record(self, state: mcmc.State) -> Mapping[str, Any]:
         drawn = Summary(*(state[name] for name in ("sums", "counts", "weights", "settings")))

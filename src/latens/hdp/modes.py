@@ -16,6 +16,7 @@ from latens.parallel import thread_map
 
 SEARCHES = 4
 _MOST_BATCHES, _MOST_REPEATED_WORK = 2, 2e6
+_FEWEST_CLUSTERS = 10
 _CLOSE = 3.0
 """Bounds that differ by less count as equally good."""
 
@@ -24,8 +25,14 @@ class Modes(NamedTuple):
     leaders: list[Search]
     """The best search, and those that came close."""
     n_searches: int
+    is_cut_short: bool
     bounds: dict[int, float]
     """The best that any search reached with each number of states."""
+
+    @property
+    def outcome(self) -> list[int]:
+        """What the notes report, as a checkpoint can hold it."""
+        return [len(self.leaders), self.n_searches, int(self.is_cut_short)]
 
 
 def find_modes(
@@ -40,7 +47,7 @@ def find_modes(
 
     def search(numbered: tuple[int, np.random.Generator]) -> Search:
         number, own = numbered
-        size = min(likely_states + 3, most_states, len(problem))
+        size = min(max(likely_states + 3, _FEWEST_CLUSTERS), most_states, len(problem))
         start = _clustered(problem.sample(), size, number // 2, own) if number % 2 else None
         searching = Search(problem, own, most_states, deadline, start)
         searching.complete(report)
@@ -55,11 +62,13 @@ def find_modes(
         if len(leaders) > 1 or time.monotonic() > deadline:
             break
     reached = sorted(pair for own in found for pair in own.bounds.items())
-    return Modes(leaders, len(found), dict(reached))
+    return Modes(leaders, len(found), found[0].is_cut_short, dict(reached))
 
 
 def _clustered(sample: Problem, n_states: int, variant: int, rng: np.random.Generator) -> Estimate:
-    features = starts.standardised(sample.family.features(sample.rows))
+    contexts = sample.family.contexts(sample.rows) if variant != 2 else None
+    features = sample.family.features(sample.rows) if contexts is None else contexts
+    features = starts.standardised(features)
     clusterings = starts.clusterings(features, n_states, 1, 4, rng)
     labels = next(itertools.islice(clusterings, variant % 4, None)).weights.argmax(1)
     return variational.from_path(variational.filled(sample, rng), labels)

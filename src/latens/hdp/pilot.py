@@ -1,6 +1,7 @@
 """Rough searches that settle the family, and how much each row counts."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -49,6 +50,9 @@ def choose(
     sample, best = samples[place], found[place]
     # Spare states hide some of the correlation. As they go, more of it shows.
     for _ in range(0 if given_weight else _MOST_TURNS):
+        if time.monotonic() > deadline:
+            # States that were not found yet would pass for correlation.
+            break
         memory = _memory(sample, best, rng)
         before, weight = weight, _worth(memory, len(sample))
         if abs(math.log(weight / before)) < 0.03:

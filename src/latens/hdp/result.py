@@ -55,6 +55,8 @@ class HDPFit:
     weight: float
     """How much of an independent observation each row counted as."""
     notes: tuple[str, ...]
+    converged: bool
+    """Whether the search had the time to finish, and the sampler's runs, if any, agree."""
     data: Sequences
     _problem: Problem
     _estimate: Estimate
@@ -62,11 +64,6 @@ class HDPFit:
     @property
     def n_states(self) -> int:
         return self.model.n_states
-
-    @property
-    def converged(self) -> bool:
-        """Whether the sampler's runs agree. A variational search always ends at an optimum."""
-        return self.draws is None or self.draws.converged
 
     def paths(self, n: int = 100, rng: Seed = 0) -> Ints:
         """`n` segmentations (n, T) from the posterior, numbered as `states` is.

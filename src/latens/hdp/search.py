@@ -8,6 +8,7 @@ import numpy as np
 
 from latens.arrays import Array, Floats, Ints
 from latens.hdp import moves, twins, variational
+from latens.hdp.links import links
 from latens.hdp.partition import Summary
 from latens.hdp.problem import Problem
 from latens.hdp.variational import Estimate, climb
@@ -37,6 +38,7 @@ class Search:
         self.deadline, self.tolerance = deadline, 0.05 + 1e-6 * len(problem)
         start = start or variational.from_path(problem, np.zeros(len(problem), np.int64))
         self.best = climb(problem, start, 10, self.tolerance)
+        self.is_cut_short = False
         self.history = [self.best.bound]
         self.bounds = {self.best.n_states: self.best.bound}
         """The best that was reached with each number of states."""
@@ -58,6 +60,7 @@ class Search:
             least = _LEAST_GAIN + 20 * self.tolerance
             least += is_rough * _ROUGH_SHARE * (before - self.history[0])
             idle = idle + 1 if self.best.bound < before + least else 0
+        self.is_cut_short = time.monotonic() > self.deadline
         return self.best
 
     def _offer(self, start: Summary, most_steps: int) -> bool:
@@ -126,6 +129,9 @@ class Search:
     def _divisions(self, part: Problem) -> Iterator[Array]:
         n_rows, rng = len(part), self.rng
         yield from starts.divisions(part.family.features(part.rows), rng)
+        if (contexts := part.family.contexts(part.rows)) is not None:
+            yield from starts.divisions(contexts, rng)
+            yield contexts[:, 0] > 0
         for is_random in (True, False):
             reach = int(math.exp(rng.uniform(0, math.log(n_rows / 4 + 2)))) - (not is_random)
             centre = rng.integers(n_rows) if is_random else self._worst(part, reach)
@@ -140,8 +146,8 @@ class Search:
         found = []
         for state in range(drawn.n_states if drawn.n_states < self.most_states else 0):
             own = inner[visited[inner] == state]
-            surprise, is_apart = _dependence(visited[own - 1], visited[own + 1])
-            found.append((surprise, own[is_apart]))
+            excess, origins, _ = links(visited[own - 1], visited[own + 1])
+            found += [(excess[0], own[origins[:, 0] > 0])] if len(excess) else []
         for surprise, stays in sorted(found, key=lambda own: -own[0])[:_MOST_ORIGINS]:
             if surprise > _LEAST_SURPRISE:
                 leaves = np.repeat(np.isin(np.arange(len(firsts)), stays), lengths)
@@ -194,17 +200,3 @@ class Search:
             state = self.rng.choice(order[failures:]) if is_last else order[failures]
             kept = np.arange(len(order)) != state
             failures += not self._offer(self.best.only(kept), 4)
-
-
-def _dependence(origins: Ints, targets: Ints) -> tuple[float, Array]:
-    """The chi-squared of the strongest link between two labels, less what chance gives, and the
-    pairs whose origins lie on one side of it."""
-    (_, rows), (_, columns) = (np.unique(own, return_inverse=True) for own in (origins, targets))
-    if not (rows.any() and columns.any()):
-        return 0.0, rows < 0
-    table = np.zeros((rows.max() + 1, columns.max() + 1))
-    np.add.at(table, (rows, columns), 1)
-    usual = np.outer(table.sum(1), table.sum(0)) / len(rows)
-    # The added 1 keeps rare pairs from counting for much.
-    left, values, _ = np.linalg.svd((table - usual) / np.sqrt(usual + 1), full_matrices=False)
-    return float(values[0] ** 2 - np.sqrt(table.shape).sum() ** 2), left[rows, 0] > 0

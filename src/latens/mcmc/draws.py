@@ -17,8 +17,9 @@ from latens.mcmc.sampler import State
 from latens.mcmc.walker import Draw
 
 _MOST_MONITORED = 100
-"""The most numbers in a value that gets diagnostics unasked."""
+"""Of a larger value, so many numbers, evenly spaced, get diagnostics."""
 
+_STUCK = "The runs never moved: all of a run's draws are the same."
 _MOST_NAMED, _MOST_PLOTTED = 3, 8
 
 
@@ -50,7 +51,15 @@ class Draws(Mapping[str, Array]):
         values = {name: _stacked([[draw[name] for draw in run] for run in runs]) for name in names}
         usable = [name for name, own in values.items() if own.dtype.kind in "biuf"]
         if monitored is None:
-            monitored = tuple(n for n in usable if values[n][0, 0].size <= _MOST_MONITORED)
+            monitored = tuple(usable)
+            if (
+                len(runs[0]) > 1
+                and usable
+                and all((values[n] == values[n][:, :1]).all() for n in usable)
+            ):
+                notes = [*notes, _STUCK]
+        elif isinstance(monitored, str) or not set(monitored) <= names:
+            raise ModelError(f"monitored must list some of {list(names)}, not {monitored!r}")
         return cls(values, tuple(n for n in monitored if n in usable), _notes=notes, **rest)
 
     def __getitem__(self, name: str) -> Array:
@@ -75,9 +84,11 @@ class Draws(Mapping[str, Array]):
     def traces(self) -> dict[str, Floats]:
         """Each monitored number's draws (runs, draws), under a name such as `mean[2]`."""
         return {
-            name + str(list(place)) * bool(place): self[name][:, :, *place].astype(np.float64)
+            name + str(list(place)) * bool(place): np.moveaxis(self[name], (0, 1), (-2, -1))[
+                place
+            ].astype(np.float64)
             for name in self._monitored
-            for place in np.ndindex(self[name].shape[2:])
+            for place in _some_places(self[name].shape[2:])
         }
 
     @cached_property
@@ -96,7 +107,8 @@ class Draws(Mapping[str, Array]):
     @property
     def converged(self) -> bool:
         """Whether there are enough draws to compare the runs, and they agree."""
-        return bool(self.r_hat) and all(own <= self.tolerated for own in self.r_hat.values())
+        agree = all(own <= self.tolerated for own in self.r_hat.values())
+        return agree and bool(self.r_hat) and _STUCK not in self._notes
 
     @property
     def warnings(self) -> list[str]:
@@ -156,6 +168,12 @@ class Draws(Mapping[str, Array]):
                 *self.warnings,
             ]
         )
+
+
+def _some_places(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    size = math.prod(shape)
+    flat = np.linspace(0, size - 1, min(size, _MOST_MONITORED)).round().astype(int).tolist()
+    return [tuple(map(int, np.unravel_index(place, shape))) for place in flat]
 
 
 def _stacked(runs: list[list[Array]]) -> Array:

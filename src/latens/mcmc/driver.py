@@ -1,6 +1,7 @@
 """Several runs of a sampler, side by side."""
 
 import contextlib
+import copy
 import math
 import signal
 import threading
@@ -16,9 +17,10 @@ from latens import checks
 from latens.arrays import Seed
 from latens.errors import ModelError, SamplingWarning
 from latens.mcmc import checkpoint
+from latens.mcmc.diagnostics import FEWEST_DRAWS
 from latens.mcmc.draws import Draws
 from latens.mcmc.plan import Options, Plan
-from latens.mcmc.sampler import Sampler, State
+from latens.mcmc.sampler import Sampler, checked
 from latens.mcmc.walker import Walker, as_arrays
 from latens.parallel import thread_map
 from latens.progress import Progress
@@ -32,6 +34,7 @@ def run(sampler: Sampler, rng: Seed = 0, **options: Unpack[Options]) -> Draws:
 
     Each makes `sweeps` (1,000) sweeps, or as many as fit in `seconds`. The first `burn_in` (half)
     are dropped, and of the rest every `thin`-th is kept; by default, at most 1,000 a run.
+    While the runs disagree, the sweeps are doubled as far as `most_sweeps`.
     The temperature falls from `anneal` to 1 in the burn-in.
 
     If `checkpoint` names a file, the runs are saved there every `checkpoint_seconds` (30) and at
@@ -44,6 +47,8 @@ def run(sampler: Sampler, rng: Seed = 0, **options: Unpack[Options]) -> Draws:
     >>> draws["x"].shape, draws["x"].mean().round()
     ((4, 500), np.float64(3.0))
     """
+    if isinstance(sampler, Sampler) and not isinstance(sampler.identity, str):
+        raise ModelError("a sampler's identity must be text, such as digest(data) gives")
     if not isinstance(sampler, Sampler):
         raise ModelError(f"sampler must be a Sampler, such as Moves(init, moves), not {sampler!r}")
     with Progress() as progress:
@@ -76,8 +81,9 @@ class _Session:
             self._save()
 
     def _start(self, rng: np.random.Generator) -> Walker:
+        """The copy keeps runs apart that are given the same arrays to start from."""
         thin = self.plan.first_thinning(self.sampler.most_draws)
-        return Walker(_checked(self.sampler.init(rng), "init"), rng, thin)
+        return Walker(copy.deepcopy(checked(self.sampler.init(rng), "init")), rng, thin)
 
     def _resume(self, path: Path) -> None:
         saved, self.walkers = checkpoint.read(path, self.setting)
@@ -104,6 +110,8 @@ class _Session:
         try:
             with self._stopping_on_interrupt():
                 self._go_in_rounds()
+                while self._is_extended():
+                    self._go_in_rounds()
                 self._save()
         except KeyboardInterrupt:
             # It came within a sweep, so the states may be half changed, and must not be saved.
@@ -111,6 +119,23 @@ class _Session:
             if not all(walker.draws for walker in self.walkers):
                 raise
         return self._collect()
+
+    def _is_extended(self) -> bool:
+        """Double the budget, if that is allowed and the runs do not agree yet."""
+        plan = self.plan
+        if plan.sweeps is None or 2 * plan.sweeps > (plan.most_sweeps or 0):
+            return False
+        if self.is_stopped or time.monotonic() >= self.deadline:
+            return False
+        # Runs from a checkpoint may have passed this point, and so failed this test.
+        if self._furthest() <= plan.sweeps and self._collect().converged:
+            return False
+        plan.sweeps *= 2
+        if plan.anneal == 1:
+            self.burn_in = max(self.burn_in, plan.planned_burn_in)
+        for walker in self.walkers:
+            walker.prune(self.burn_in)
+        return True
 
     @contextlib.contextmanager
     def _stopping_on_interrupt(self) -> Iterator[None]:
@@ -159,7 +184,7 @@ class _Session:
                 temperature = 1.0
                 if plan.anneal > 1 and walker.sweeps < burn_in:
                     temperature = plan.temperature(max(burnt, walker.sweeps / burn_in))
-                walker.state = _checked(sampler.step(walker.state, walker.rng, temperature), "step")
+                walker.state = checked(sampler.step(walker.state, walker.rng, temperature), "step")
                 walker.sweeps += 1
                 if walker.sweeps > burn_in and walker.sweeps % walker.thin == 0:
                     walker.keep(sampler.record(walker.state), most_draws)
@@ -176,6 +201,11 @@ class _Session:
             kept = [[as_arrays(self.sampler.record(own.state), "a draw")] for own in walkers]
         sweeps = min(walker.sweeps for walker in walkers)
         notes = [f"Sampling was interrupted after {sweeps:,} sweeps."] * self.is_stopped
+        if 0 < len(shared) < FEWEST_DRAWS:
+            notes.append(
+                f"Each run has under {FEWEST_DRAWS} draws, too few to check them or to give "
+                "reliable probabilities; allow more sweeps or seconds."
+            )
         if not shared:
             notes.append(
                 "Sampling ended before its first draw, so each run gives only its latest state. "
@@ -190,9 +220,3 @@ class _Session:
             interrupted=self.is_stopped,
             notes=notes,
         )
-
-
-def _checked(state: State, method: str) -> State:
-    if not isinstance(state, dict):
-        raise ModelError(f"a sampler's {method} must return its state, a dict, and not {state!r}")
-    return state

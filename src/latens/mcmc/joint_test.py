@@ -40,6 +40,8 @@ def geweke(
 
 
 def _z_score(direct: Floats, stepped: Floats) -> float:
+    if not (np.isfinite(direct).all() and np.isfinite(stepped).all()):
+        return np.inf
     gap = float(stepped.mean() - direct.mean())
     # A sampler that drifts away has a huge variance of its own, which must not excuse it.
     spread = min(stepped.var(), 4 * direct.var())

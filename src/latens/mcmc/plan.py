@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
 
     runs: int
     sweeps: int | None
+    most_sweeps: int | None
     seconds: float | None
     burn_in: int | None
     thin: int | None
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
 class Plan:
     runs: int = 4
     sweeps: int | None = None
+    most_sweeps: int | None = None
     seconds: float | None = None
     burn_in: int | None = None
     thin: int | None = None
@@ -45,7 +47,13 @@ class Plan:
             known = ", ".join(Options.__annotations__)
             raise ModelError(f"there is no option {name!r}; those of sampling are {known}")
         plan = cls(**{name: own for name, own in options.items() if own is not None})  # type: ignore[arg-type]
-        for name, least in (("runs", 1), ("sweeps", 1), ("burn_in", 0), ("thin", 1)):
+        for name, least in (
+            ("runs", 1),
+            ("sweeps", 1),
+            ("most_sweeps", 1),
+            ("burn_in", 0),
+            ("thin", 1),
+        ):
             if (value := getattr(plan, name)) is not None:
                 setattr(plan, name, checks.whole_number(name, value, least))
         for name in ("seconds", "anneal", "checkpoint_seconds"):
@@ -66,7 +74,9 @@ class Plan:
         if plan.checkpoint is not None:
             if not isinstance(plan.checkpoint, str | os.PathLike):
                 raise ModelError(f"checkpoint must be the name of a file, not {plan.checkpoint!r}")
-            plan.checkpoint = Path(plan.checkpoint)
+            plan.checkpoint = Path(plan.checkpoint).expanduser()
+            if plan.checkpoint.is_dir():
+                raise ModelError(f"checkpoint must name a file, and {plan.checkpoint} is a folder")
             if not plan.checkpoint.parent.is_dir():
                 raise ModelError(f"the checkpoint's folder {plan.checkpoint.parent} does not exist")
         return plan

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from latens.errors import ModelError
+
 State: TypeAlias = dict[str, Any]
 """Numbers and numeric arrays by name. Their shapes may change from one sweep to the next."""
 
@@ -20,7 +22,7 @@ class Sampler:
     """
 
     monitored: tuple[str, ...] | None = None
-    """The recorded values that get diagnostics. By default, all that are small and keep a shape."""
+    """The recorded values that get diagnostics. By default, all that keep their shape."""
 
     most_draws: int = 1000
     """Of each run, unless the user sets the thinning."""
@@ -59,8 +61,14 @@ class Moves(Sampler):
 
     def step(self, state: State, rng: np.random.Generator, temperature: float) -> State:
         for move in self._moves:
-            state = move(state, rng, temperature)
+            state = checked(move(state, rng, temperature), getattr(move, "__name__", "a move"))
         return state
+
+
+def checked(state: State, source: str) -> State:
+    if not isinstance(state, dict):
+        raise ModelError(f"{source} must return its state, a dict, and not {state!r}")
+    return state
 
 
 def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
@@ -69,11 +77,17 @@ def accepts(log_ratio: float, rng: np.random.Generator) -> bool:
 
 
 def digest(*parts: Any) -> str:
-    """A fingerprint of numeric arrays, and of anything else by its `repr`."""
+    """A fingerprint of arrays, frames, numbers and text, and of lists and dicts of those."""
     running = hashlib.sha256()
     for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype != object:
-            running.update(repr((part.shape, part.dtype.str)).encode() + part.tobytes())
+        if isinstance(part, Mapping):
+            running.update(digest(*part.items()).encode())
+        elif hasattr(part, "__array__") and (array := np.asarray(part)).dtype.kind not in "OT":
+            running.update(repr((array.shape, array.dtype.str)).encode() + array.tobytes())
+        elif hasattr(part, "__array__"):
+            running.update(repr(array.tolist()).encode())
+        elif isinstance(part, Iterable) and not isinstance(part, str | bytes):
+            running.update(digest(*part).encode())
         else:
-            running.update(repr(part.tolist() if isinstance(part, np.ndarray) else part).encode())
+            running.update(repr(part).encode())
     return running.hexdigest()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats
-from latens.mcmc.diagnostics import FEWEST_DRAWS
 from latens.mcmc.draws import Draws
 from latens.plotting import state_colour
 from latens.report.chart import INK, Axis, Chart
@@ -38,9 +37,7 @@ def describe_sampling(draws: Draws | None) -> list[str]:
     runs, kept = draws.shape
     made = f"{counted(runs, 'run')} of {counted(draws.sweeps, 'sweep')}"
     ending = "."
-    if kept < FEWEST_DRAWS:
-        ending = ", which is too few for the probabilities to mean much."
-    elif draws.converged:
+    if draws.converged:
         ending = ", and they agree." if runs > 1 else ", and its halves agree."
     return [f"Sampling kept {counted(runs * kept, 'draw')} from {made}{ending}"]
 
