@@ -22,8 +22,10 @@ def main():
         ["recovery.py", "--peer"],
     ]
     commands += [["intervals.py"], ["kalman.py"], ["manoeuvre.py"], ["tracking.py"]]
+    commands += [["hdp.py", "synthetic"], ["hdp_speed.py"], ["factorial.py"]]
+    commands += [["factorial_learning.py"], *[["hdp.py", "mocap", *data]] * bool(data)]
     commands += [[script, *data] for script in ("real_data.py", "published.py", "words.py") if data]
-    commands += [[script, folder] for script in ("grid.py", "mrclam.py") if folder]
+    commands += [[script, folder] for script in ("grid.py", "mrclam.py", "household.py") if folder]
     for script, *options in commands:
         print(f"\n## {script}\n", flush=True)
         subprocess.run([sys.executable, Path(__file__).with_name(script), *options], check=True)

@@ -8,7 +8,7 @@ from scipy.special import digamma, gammaln
 from latens.arrays import Floats, Ints, padded
 from latens.emissions import Categorical, Emission, Gaussian, Poisson, count_kernels, kernels
 from latens.emissions.kernels import PER_COLUMN
-from latens.hdp.conjugate import Conjugate, Evidence, stream_or_none
+from latens.hdp.conjugate import WIDENINGS, Conjugate, Evidence, stream_or_none
 from latens.hdp.kernels import normal_gamma
 from latens.hdp.kernels import sums as hard
 from latens.hdp.links import links
@@ -175,6 +175,11 @@ class DirichletCategorical(Conjugate):
 
     def features(self, rows: Ints) -> Floats:
         return self.blank.features(rows)
+
+    def tuned(self, sums: Floats) -> "DirichletCategorical":
+        """Smaller shapes suit states that each use few of the symbols."""
+        rivals = (DirichletCategorical(self.shapes * own, self.blank.symbols) for own in WIDENINGS)
+        return max(rivals, key=lambda rival: rival.log_marginals(sums).sum())
 
     def contexts(self, rows: Ints) -> Floats | None:
         """The symbols of one state are alike in what precedes and follows them."""

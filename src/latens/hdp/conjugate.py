@@ -11,6 +11,9 @@ from latens.emissions.base import Bundle, Rows
 from latens.parallel import scratch
 from latens.random_kernels import stream_from
 
+WIDENINGS = (1.0, 1 / 4, 1 / 16, 1 / 64)
+"""The factors on a prior's strength that `Conjugate.tuned` tries."""
+
 _NO_STREAM = np.empty(0, np.uint64)
 
 

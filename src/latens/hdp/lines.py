@@ -9,12 +9,10 @@ from latens.arrays import Array, Floats, Ints, padded, read_only
 from latens.emissions import Autoregressive, Emission, Gaussian, kernels
 from latens.emissions.gaussian import NO_WEIGHTS, floored, handle_gaps, square_places
 from latens.emissions.linear import line_features
-from latens.hdp.conjugate import Conjugate, Evidence, stream_or_none
+from latens.hdp.conjugate import WIDENINGS, Conjugate, Evidence, stream_or_none
 from latens.hdp.kernels import sums as hard
 from latens.hdp.kernels import wishart
 from latens.random_kernels import stream_from
-
-_SHARES = (1.0, 1 / 4, 1 / 16, 1 / 64)
 
 
 class NormalWishart(Conjugate):
@@ -98,7 +96,7 @@ class NormalWishart(Conjugate):
     def tuned(self, sums: Floats) -> "NormalWishart":
         """One line through all rows may be far noisier than each state's own."""
         line, weight, scatter, freedom, blur = self._given
-        shares = _SHARES if self.n_given else _SHARES[:1]
+        shares = WIDENINGS if self.n_given else WIDENINGS[:1]
         rivals = [
             NormalWishart(
                 self.centres,

@@ -9,6 +9,7 @@ import numpy as np
 
 from latens.arrays import Floats
 from latens.hdp import variational
+from latens.hdp.conjugate import Conjugate
 from latens.hdp.problem import Problem
 from latens.hdp.search import Search
 from latens.hdp.variational import Estimate
@@ -58,10 +59,20 @@ def choose(
         if abs(math.log(weight / before)) < 0.03:
             break
         best = explore(sample, rng, best)
-    tuned = Problem(
-        sample.family.tuned(weight * best.sums), problems[place].rows, problems[place].offsets
-    )
+    tuned = Problem(_tuned(sample, best, weight), problems[place].rows, problems[place].offsets)
     return Choice(place, tuned.weighed(weight), best.n_states, weight, memory * (weight < 1))
+
+
+def _tuned(sample: Problem, best: Estimate, weight: float) -> Conjugate:
+    """A prior makes the sums that favour it, so those of the likeliest states get a trial too."""
+    weighed = sample.weighed(weight)
+    likeliest = weighed.smooth(*variational.expected(weighed, best)).argmax(1)
+    trials = []
+    for start in (best, variational.from_path(weighed, likeliest, best.settings)):
+        family = sample.family.tuned(weight * start.sums)
+        trial = Problem(family, sample.rows, sample.offsets).weighed(weight)
+        trials.append((variational.climb(trial, start, 10, 0.1).bound, family))
+    return max(trials, key=lambda own: own[0])[1]
 
 
 def _worth(memory: float, n_rows: int) -> float:
