@@ -200,3 +200,39 @@ def test_auto_goes_over_to_approximations_past_the_limit():
         model.smooth(y, method="exact")
     with pytest.raises(lt.ModelError, match="4,096"):
         model.flatten()
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("gaps", [np.s_[:0], np.s_[3], np.s_[3, 0]])
+def test_mean_field_of_one_chain_is_exact_for_any_noise_and_gaps(full, gaps):
+    model = random_model(np.random.default_rng(2), (5,), full=full)
+    y = model.sample(40, 0).observations.copy()
+    y[gaps] = np.nan
+    found, exact = model.smooth(y, method="mean-field"), model.smooth(y)
+    assert found.log_likelihood == pytest.approx(exact.log_likelihood, rel=1e-12)
+    assert_allclose(found.probs, exact.probs, atol=1e-12)
+
+
+def test_long_paths_score_as_the_sum_of_short_ones():
+    """Only long ones are summed through merged tables."""
+    model = random_model(np.random.default_rng(3), (2, 3, 1, 4, 2, 5))
+    samples = [model.sample(20, seed) for seed in range(50)]
+    y, states = [own.observations for own in samples], [own.states for own in samples]
+    whole = model.log_joint(lt.Sequences(y), np.vstack(states))
+    assert whole == pytest.approx(sum(map(model.log_joint, y, states)), rel=1e-12)
+
+
+def test_long_data_gets_more_sweeps_only_while_the_runs_disagree(monkeypatch):
+    model, y = case({})
+    monkeypatch.setattr(gibbs, "_BUDGET", 1)
+    for agree, sweeps in ((True, 12), (False, 48)):
+        monkeypatch.setattr(mcmc.Draws, "converged", agree)
+        assert model.smooth(y, method="gibbs").draws.sweeps == sweeps
+
+
+@pytest.mark.parametrize("verb", ["log_likelihood", "filter", "smooth", "viterbi"])
+def test_a_width_is_checked_whatever_the_method(verb):
+    model, y = case({})
+    for options in ({"width": -1}, {"width": 8, "method": "exact"}):
+        with pytest.raises(lt.ModelError, match="width"):
+            getattr(model, verb)(y, **options)

@@ -11,7 +11,9 @@ from latens.factorial.blocks import BLOCK_STATES, Paths, choose_blocks, rivalry
 from latens.factorial.problem import Problem
 from latens.mcmc.plan import Plan
 
-_FEWEST_SWEEPS, _MOST_SWEEPS = 24, 400
+_FEWEST_SWEEPS, _MOST_SWEEPS = 12, 400
+_SWEEPS_TO_AGREE = 48
+"""Shorter runs go on as far as this while they disagree."""
 _BUDGET = 2e7
 """Steps times chains times sweeps, in one run."""
 
@@ -64,6 +66,7 @@ def run(
         thin = plan.thin or (max(1, (sweeps - sweeps // 4) // each) if each else None)
         kept = max(sweeps - sweeps // 4, (each + 1) * (thin or 1))
         options = {**options, "burn_in": burn_in, "sweeps": burn_in + kept, "thin": thin}
+        options["most_sweeps"] = plan.most_sweeps or _SWEEPS_TO_AGREE
     return mcmc.run(Gibbs(problem, start), rng, **options)
 
 

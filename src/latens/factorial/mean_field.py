@@ -1,15 +1,17 @@
 """Structured mean field: the chains are taken to be independent, but each keeps its dynamics."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from latens.arrays import Floats, Ints, padded, read_only
+from latens.arrays import Floats, Ints
 from latens.errors import ModelError
 from latens.factorial.blocks import likely_path
-from latens.factorial.kernels.sums import add_levels
+from latens.factorial.kernels.sums import copy_changed
 from latens.factorial.lattice import Evidence
-from latens.factorial.problem import Problem, evidence_of, normals, weigh
+from latens.factorial.problem import Problem, weigh
+from latens.factorial.residuals import PlainResiduals, WhiteResiduals, residuals_of
 from latens.progress import Progress
 
 MOST_SWEEPS = 100
@@ -28,48 +30,42 @@ class MeanField:
 
     def __init__(self, problem: Problem, start: Sequence[Floats] | None = None) -> None:
         self.problem, self._chains = problem, range(len(problem.sizes))
-        noise = problem.noise
-        self._densities = [
-            normals(own, np.broadcast_to(noise, (len(own), *noise.shape))) for own in problem.levels
-        ]
-        self._centred = normals(np.zeros((1, len(noise))), noise[None])
-        self._fits = np.empty((problem.n_steps, padded(1)))
-        flat = [np.full((problem.n_steps, k), 1 / k) for k in problem.sizes]
-        self.probs = flat if start is None else [np.array(own, float, order="C") for own in start]
+        if start is None:
+            start = [np.full((problem.n_steps, k), 1 / k) for k in problem.sizes]
+        self.probs = [np.array(own, float, order="C") for own in start]
         self.moves = [np.zeros((k, k)) for k in problem.sizes]
         self._costs = np.full(len(problem.sizes), np.inf)
-        self._residuals = problem.rows.copy()
-        for levels, probs in zip(problem.levels, self.probs, strict=True):
-            add_levels(self._residuals, -levels, probs)
         self.bound, self.history = -np.inf, list[float]()
+
+    @cached_property
+    def _left(self) -> WhiteResiduals | PlainResiduals:
+        return residuals_of(self.problem, self.probs)
 
     def update(self, chain: int, temperature: float = 1.0, counting: bool = False) -> float:
         """Give a chain its best distribution, given the others. Returns the largest change."""
-        levels = self.problem.levels[chain]
-        add_levels(self._residuals, levels, self.probs[chain])
-        evidence = evidence_of(self._densities[chain], self._residuals, temperature)
-        score, change = self._smooth(chain, evidence, counting)
-        add_levels(self._residuals, -levels, self.probs[chain])
+        left, old = self._left, self.probs[chain]
+        score, change = self._smooth(chain, left.take_out(chain, old, temperature), counting)
+        fit = left.put_back(chain, old, self.probs[chain])
         if temperature == 1:
-            self.bound = score - float(np.delete(self._costs, chain).sum())
-            self._centred.write_log_density(read_only(self._residuals), self._fits)
-            self._costs[chain] = self._fits[:, 0].sum() - score
+            self.bound = left.constant + score - float(np.delete(self._costs, chain).sum())
+            self._costs[chain] = fit - score
         else:
             self.bound, self._costs[chain] = -np.inf, np.inf
         return change
 
     def _smooth(self, chain: int, evidence: Evidence, counting: bool) -> tuple[float, float]:
         problem, old = self.problem, self.probs[chain]
-        new = np.empty_like(old)
+        new, changes = np.empty_like(old), [0.0]
 
         def read(start: int, joint: Floats) -> None:
-            new[start : start + len(joint)] = joint[:, : new.shape[1]]
+            steps = slice(start, start + len(joint))
+            changes.append(copy_changed(joint, old[steps], new[steps]))
 
         score, moves = problem.lattice([chain]).smooth(evidence, problem.opens, read, counting)
         self.probs[chain] = new
         if counting:
             self.moves[chain] = moves[0]
-        return score, float(abs(new - old).max(initial=0))
+        return score, max(changes)
 
     def shares(self) -> Floats | None:
         """As `Problem.shares`, in expectation."""
@@ -99,6 +95,7 @@ class UnevenField(MeanField):
     independent of the states. That is a true bound, and exact where the states are certain.
     """
 
+    _residuals: Floats
     _variances: Floats
 
     def __init__(self, problem: Problem, start: Sequence[Floats] | None = None) -> None:

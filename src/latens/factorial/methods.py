@@ -19,9 +19,13 @@ EXACT_BUDGET = 2e9
 """Beyond that, the most joint states times steps that "auto" works through exactly."""
 
 
-def choose(problem: Problem, method: str, *others: str) -> str:
+def choose(problem: Problem, method: str, *others: str, width: int | None = None) -> str:
     """The method itself. The first of the `others` stands in where exact inference is too dear."""
     checks.one_of("method", method, ("auto", "exact", *others))
+    if width is not None:
+        checks.whole_number("width", width, 2)
+        if method == "exact":
+            raise ModelError("width is for the approximations, not for method='exact'")
     if method != "auto":
         return method
     if exact.obstacle(problem):
@@ -47,7 +51,9 @@ def _with_clusters(method: str, clusters: object) -> str:
 
 
 def score(problem: Problem, method: str, clusters: object, width: int | None) -> Score:
-    method = choose(problem, _with_clusters(method, clusters), "beam", "mean-field", "boyen-koller")
+    method = choose(
+        problem, _with_clusters(method, clusters), "beam", "mean-field", "boyen-koller", width=width
+    )
     if method == "exact":
         return Score(Exact(problem).log_likelihood())
     if method == "mean-field":
@@ -59,17 +65,19 @@ def score(problem: Problem, method: str, clusters: object, width: int | None) ->
 def filtered(
     problem: Problem, method: str, clusters: object, width: int | None
 ) -> FactorialPosterior:
-    method = choose(problem, _with_clusters(method, clusters), "beam", "boyen-koller")
+    method = choose(problem, _with_clusters(method, clusters), "beam", "boyen-koller", width=width)
     engine = Exact(problem) if method == "exact" else _beam(problem, method, clusters, width)
     probs, shares, value = engine.filter()
     found = _beam_score(engine, method, value) if isinstance(engine, Beam) else Score(value)
     return FactorialPosterior(problem, method, padded_probs(problem.model, probs), found, shares)
 
 
-def _sampling(problem: Problem, asked: str, options: mcmc.Options, *others: str) -> str:
+def _sampling(
+    problem: Problem, asked: str, options: mcmc.Options, *others: str, width: int | None = None
+) -> str:
     """Under "auto", the options of sampling apply if it comes to that."""
     Plan.checked(options)
-    method = choose(problem, asked, "gibbs", *others)
+    method = choose(problem, asked, "gibbs", *others, width=width)
     if options and asked not in ("auto", "gibbs"):
         raise ModelError(f"{', '.join(options)} can be given to method='gibbs', not to {method!r}")
     return method
@@ -78,7 +86,7 @@ def _sampling(problem: Problem, asked: str, options: mcmc.Options, *others: str)
 def smoothed(
     problem: Problem, method: str, width: int | None, rng: Seed, options: mcmc.Options
 ) -> FactorialPosterior:
-    model, method = problem.model, _sampling(problem, method, options, "mean-field")
+    model, method = problem.model, _sampling(problem, method, options, "mean-field", width=width)
     if method == "exact":
         probs, shares, value = Exact(problem).smooth()
         return FactorialPosterior(problem, method, padded_probs(model, probs), Score(value), shares)
@@ -102,7 +110,7 @@ def smoothed(
 
 
 def decoded(problem: Problem, method: str, width: int | None) -> FactorialPath:
-    method = choose(problem, method, "beam", "gibbs", "mean-field")
+    method = choose(problem, method, "beam", "gibbs", "mean-field", width=width)
     if method == "exact":
         return FactorialPath(problem, method, *Exact(problem).viterbi())
     found = [likely_path(problem, width)]

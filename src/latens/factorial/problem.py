@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from latens.arrays import Array, Floats, Ints, log, read_only
+from latens.arrays import Array, Floats, Ints, log, padded, read_only
 from latens.emissions import Gaussian
 from latens.errors import ImpossibleEvidenceError
 from latens.factorial.kernels.sums import add_chosen
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from latens.factorial.model import FactorialHMM
 
 _PIECE_NUMBERS = 1 << 20
+_MOST_MERGED, _ROWS_FOR_A_STATE = 256, 16
 
 
 def normals(means: Floats, noise: Floats) -> Gaussian:
@@ -158,10 +159,22 @@ class Problem:
                 out[piece, m] = own * pulls if own.ndim == 2 else (own @ pulls[..., None])[..., 0]
         return out
 
+    def _log_density(self, states: Ints) -> float:
+        """log p(y | states)."""
+        if self.spreads is not None:
+            steps = np.arange(self.n_steps)
+            pieces = self._pieces(self.n_steps)
+            return float(sum(self._pulls(steps[at], states[at])[1].sum() for at in pieces))
+        left = add_states(self.rows.copy(), [-own for own in self.levels], states)
+        centred = normals(np.zeros((1, len(self.noise))), self.noise[None])
+        fits = np.empty((self.n_steps, padded(1)))
+        centred.write_log_density(read_only(left), fits)
+        return float(fits[:, 0].sum())
+
     def log_joint(self, states: Ints) -> float:
         """log p(y, states) for a path (T, M)."""
-        steps, opens, model = np.arange(self.n_steps), self.opens[:-1], self.model
-        total = sum(self._pulls(steps[at], states[at])[1].sum() for at in self._pieces(len(steps)))
+        opens, model = self.opens[:-1], self.model
+        total = self._log_density(states)
         for path, initial, transition in zip(
             states.T, model.initial, model.transition, strict=True
         ):
@@ -176,9 +189,21 @@ def add_states(
 ) -> Floats:
     """Add each chain's part in its state to contiguous rows, and return those."""
     flat = out.reshape(len(out), math.prod(out.shape[1:]))
-    for chain, own in zip(range(len(parts)) if chains is None else chains, states.T, strict=True):
-        table = np.array(parts[chain], order="C").reshape(-1, flat.shape[1])
-        add_chosen(flat, table, np.array(own, np.int64))
+    most = min(_MOST_MERGED, len(out) // _ROWS_FOR_A_STATE)
+    tables = [parts[m] for m in (range(len(parts)) if chains is None else chains)]
+    merged: list[tuple[Floats, Ints]] = []
+    for part, own in zip(tables, states.T, strict=True):
+        table = np.array(part, order="C").reshape(-1, flat.shape[1])
+        # A pass over long rows costs more than a table of several chains' sums.
+        if merged and len(merged[-1][0]) * len(table) <= most:
+            sums, chosen = merged.pop()
+            chosen *= len(table)
+            chosen += own
+            merged.append(((sums[:, None] + table).reshape(-1, flat.shape[1]), chosen))
+        else:
+            merged.append((table, np.array(own, np.int64)))
+    for table, chosen in merged:
+        add_chosen(flat, table, chosen)
     return out
 
 
