@@ -137,6 +137,10 @@ def test_ctrl_c_keeps_the_draws_and_the_checkpoint_resumes_exactly(latens, monke
         ("--model hdp --checkpoint mix.csv", "is not a checkpoint"),
         ("--model factorial --emission poisson", "--emission goes with --model hmm or hdp"),
         ("--model factorial --chains 2 --runs 2", "--runs goes with --chains auto"),
+        ("--max-chains 3", "--max-chains goes with --model factorial"),
+        ("--model factorial --chains 2 --max-chains 3", "--max-chains goes with --chains auto"),
+        ("--model factorial --max-chains 99999", "--max-chains can be at most"),
+        ("--model factorial --sources ,", "--sources needs the names"),
         ("--model factorial --chains 0", "--chains must be"),
         ("--model factorial --states 3", "give --chains a number"),
         ("--model factorial --states 2,3 --chains 3", "--states has 2 numbers"),
@@ -195,6 +199,23 @@ def test_known_sources_are_composed_and_separate_a_total_alone(latens, mix, sour
     assert "input_fan" in pl.read_csv("out/states.csv").columns
     found = table(latens("apply", "out/model.json", "mix.csv"))
     np.testing.assert_allclose(found.select("pump", "fan"), np.c_[PUMP, FAN], atol=0.5)
+
+
+def test_sources_with_awkward_names_and_contents(latens, mix):
+    more = {"remainder": "pump", "idle": pl.lit(0.0), "ahead": pl.col("t") // 200}
+    pl.read_csv("metered.csv").with_columns(**more, note=pl.lit("x")).write_csv("mix.csv")
+    given = (*FACTORIAL, "--columns", "total", "--by", "ahead", "--sources")
+    assert "as sources must be" in latens(*given, "note", fails=True)
+    assert "Sources: remainder, idle." in latens(*given, "remainder,idle")
+    assert lt.load("out/model.json").names == ("remainder", "idle", "remainder_")
+    assert pl.read_csv("out/states.csv")["idle"].abs().max() < 1e-4
+    coming = table(latens("apply", "out/model.json", "mix.csv", "--mode", "forecast"))
+    assert coming.columns[:2] == ["input_ahead", "ahead"]
+
+
+def test_max_chains_limits_the_search(latens, mix):
+    assert "limit of 1 chain" in latens(*FACTORIAL, *QUICK, "--max-chains", "1")
+    assert lt.load("out/model.json").n_chains == 1
 
 
 def test_a_source_is_never_overwritten(latens, mix):

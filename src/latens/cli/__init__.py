@@ -65,7 +65,7 @@ _OPTIONS_OF = {
     Model.HMM: "states emission components order regressors transitions covariates action "
     "durations labels start freeze criterion intervals max_states",
     Model.HDP: f"emission order max_states method weight {_SAMPLING_OPTIONS}",
-    Model.FACTORIAL: f"states chains sources method {_SAMPLING_OPTIONS}",
+    Model.FACTORIAL: f"states chains max_chains sources method {_SAMPLING_OPTIONS}",
 }
 
 
@@ -205,6 +205,15 @@ def fit(
             rich_help_panel=_FACTORIAL,
         ),
     ] = None,
+    max_chains: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Most sources that --chains auto considers.",
+            show_default="64",
+            rich_help_panel=_FACTORIAL,
+        ),
+    ] = None,
     sources: Annotated[
         list[str] | None,
         Option(
@@ -259,10 +268,10 @@ def fit(
         return
     if model is Model.FACTORIAL:
         if sources:
-            searching = f"chains method covariance {_SAMPLING_OPTIONS}"
+            searching = f"chains max_chains method covariance {_SAMPLING_OPTIONS}"
             refuse(context, searching, "cannot go with --sources")
         elif chains not in (None, "auto") or "," in states:
-            refuse(context, _SAMPLING_OPTIONS, "goes with --chains auto")
+            refuse(context, f"max_chains {_SAMPLING_OPTIONS}", "goes with --chains auto")
         from latens.cli import factorial_fitting, sampling
 
         choices = chosen(factorial_fitting.Choices)

@@ -113,7 +113,7 @@ def apply(
     with inputs.in_terms_of(source, series):
         if mode == "forecast":
             frame = model.forecast(data, steps, future_inputs=future).to_frame()
-            write_table(frame.rename({"sequence": ", ".join(series.by)}, strict=False), out)
+            write_table(inputs.forecast_table(series, frame), out)
             return
         posterior = model.filter(data) if mode == "filter" else model.smooth(data)
         states = model.viterbi(data).states if mode == "decode" else posterior.states

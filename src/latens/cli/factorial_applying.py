@@ -39,8 +39,7 @@ def apply(
     data = series.data.replace(columns=model.columns or series.data.columns)
     with inputs.in_terms_of(source, series), sampling.plainly() as doubts:
         if mode == "forecast":
-            frame: pl.DataFrame = model.forecast(data, steps).to_frame()
-            return frame.rename({"sequence": ", ".join(series.by)}, strict=False)
+            return inputs.forecast_table(series, model.forecast(data, steps).to_frame())
         verbs: Any = {"decode": model.viterbi, "smooth": model.smooth, "filter": model.filter}
         found = verbs[mode](data)
     terminal.warn(describe_score(found), *doubts)

@@ -27,6 +27,7 @@ _MOST_SOURCE_STATES = 3
 @dataclass(frozen=True)
 class Choices:
     chains: str | None
+    max_chains: int | None
     states: str
     sources: list[str] | None
     covariance: str
@@ -49,7 +50,7 @@ def run(source: inputs.Source, choices: Choices, budget: sampling.Budget, out: P
     known = _known_sources(listed)
 
     series = _read(source, [name for name, own in known.items() if own is None])
-    terminal.say(*describe_columns(source.path.name, series))
+    terminal.say(*describe_columns(source.path.name, series, "Sources"))
     with inputs.in_terms_of(source, series), sampling.plainly() as doubts:
         if known:
             learned = _compose(series, known, sizes["n_states"], choices.seed)
@@ -74,7 +75,7 @@ def run(source: inputs.Source, choices: Choices, budget: sampling.Budget, out: P
 
 def _read(source: inputs.Source, measured: list[str]) -> Series:
     """Only numbers add up, so columns of text are not observed unasked."""
-    series = source.read(covariates=measured)
+    series = source.read(covariates=measured, are_sources=True)
     data, names = series.data, series.data.columns or ()
     is_number = [tidy_column(own).dtype.kind in "fiu" for own in data.values.T]
     if source.columns or all(is_number) or not any(is_number):
@@ -96,6 +97,8 @@ def _sizes(choices: Choices) -> dict[str, Any]:
     given = [] if choices.states == "auto" else choices.states.split(",")
     states = [_count("states", own, 2) for own in given]
     if choices.sources:
+        if not inputs.listed(choices.sources):
+            raise ModelError("--sources needs the names of columns, or of models' .json files")
         if len(states) > 1:
             raise ModelError("with --sources, --states is one number, for all measured sources")
         return {"n_states": states[0] if states else "auto"}
@@ -103,7 +106,8 @@ def _sizes(choices: Choices) -> dict[str, Any]:
     if chains == "auto":
         if states not in ([], [2]):
             raise ModelError("--chains auto finds chains of two states; give --chains a number")
-        return {"n_chains": "auto"}
+        most = {"max_chains": choices.max_chains} if choices.max_chains else {}
+        return {"n_chains": "auto", **most}
     n_chains = _count("chains", chains, 1)
     if len(states) not in (0, 1, n_chains):
         raise ModelError(f"--states has {len(states)} numbers, but --chains is {n_chains}")
@@ -159,10 +163,13 @@ def _compose(series: Series, known: dict[str, HMM | None], n_states: Any, seed: 
     fitted = {name: fit_hmm(own, n_states, "gaussian", seed, **most) for name, own in parts.items()}
     measured = parts if len(parts) == len(known) else None
     composed = FactorialHMM.compose(known | fitted, columns=columns)
-    composed = composed.with_remainder(total, measured, rng=seed)
+    rest = "remainder"
+    while rest in known:
+        rest += "_"
+    composed = composed.with_remainder(total, measured, name=rest, rng=seed)
     posterior = composed.smooth(total, rng=seed)
     notes = [
         f"The sources were separated from {', '.join(columns)} alone. The chain "
-        f"{composed.names[-1]!r} was learned for all else that it holds."
+        f"{rest!r} was learned for all else that it holds."
     ]
     return _Learned(posterior, notes, posterior.draws)

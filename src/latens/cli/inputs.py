@@ -146,6 +146,12 @@ def spare(name: str, taken: Container[str]) -> str:
     return name
 
 
+def forecast_table(series: Series, frame: pl.DataFrame) -> pl.DataFrame:
+    """With the sequences under the name that the file has for them."""
+    name = spare(", ".join(series.by), set(frame.columns) - {"sequence"})
+    return frame.rename({"sequence": name}, strict=False)
+
+
 def states_table(
     series: Series, model: HMM, states: Ints, probs: Floats, extra: Mapping[str, Array]
 ) -> pl.DataFrame:

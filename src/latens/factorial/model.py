@@ -28,7 +28,7 @@ from latens.factorial.results import (
     Score,
     levels_along,
 )
-from latens.factorial.sources import composed
+from latens.factorial.sources import composed, quieted
 from latens.hmm.chain import Chain
 from latens.hmm.model import HMM
 from latens.hmm.steps import NONE
@@ -138,7 +138,8 @@ class FactorialHMM(checks.Frozen, Savable):
         Each state keeps its own variances, and they add up. If the total holds more than these
         sources, go on with `with_remainder`.
         """
-        return cls(**composed(sources, columns), noise=noise, offset=offset)
+        arguments, is_constant = composed(sources, columns)
+        return quieted(cls(**arguments, noise=noise, offset=offset), is_constant)
 
     def with_remainder(
         self,

@@ -76,7 +76,8 @@ def _columns(model: "FactorialHMM", states: Ints, contributions: Floats) -> dict
     ends = [""] if model.n_dims == 1 else [f"_{name}" for name in model.column_names]
     columns: dict[Any, Array] = {}
     for m in range(model.n_chains):
-        columns |= {label(model, m) + end: parts[:, m, d] for d, end in enumerate(ends)}
+        for d, end in enumerate(ends):
+            columns[_unused(label(model, m) + end, columns)] = parts[:, m, d]
     for m, names in enumerate(model.states):
         columns[_unused(f"{label(model, m)}_state", columns)] = (
             np.array(names, object)[states[:, m]]

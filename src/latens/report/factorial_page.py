@@ -113,7 +113,7 @@ def render_factorial(
         "factorial.html",
         file_name=file_name,
         headline=counted(model.n_chains, "source"),
-        facts=[*summary.describe_columns(file_name, series), *facts],
+        facts=[*summary.describe_columns(file_name, series, "Sources"), *facts],
         doubts=doubts,
         sources=account.sources_summary(),
         n_columns=n_columns,

@@ -33,13 +33,13 @@ def number(value: float, unit: float) -> str:
     return f"{value:,.{max(decimals, 0)}f}"
 
 
-def describe_columns(file_name: str, series: Series) -> list[str]:
+def describe_columns(file_name: str, series: Series, inputs: str = "Inputs") -> list[str]:
     data = series.data
     size = f"{file_name}: {counted(data.n_steps, 'row')}"
     if series.by:
         size += f" in {counted(len(data), 'sequence')}, by {', '.join(series.by)}"
     lines = [f"{size}.", f"Used: {', '.join(data.columns or ())}."]
-    lines += [f"Inputs: {', '.join(data.inputs)}."] if data.inputs else []
+    lines += [f"{inputs}: {', '.join(data.inputs)}."] if data.inputs else []
     keys = dict.fromkeys(series.by, "identifies sequences")
     if series.stamps is None:
         keys |= dict.fromkeys(series.time, "time")

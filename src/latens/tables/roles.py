@@ -33,6 +33,8 @@ class Request:
     time: Sequence[str] | None = None
     action: str | None = None
     covariates: Sequence[str] = ()
+    are_sources: bool = False
+    """Whether the covariates are measured parts of a total."""
     labels: str | None = None
     observes: bool = True
     """False for a file of inputs alone."""
@@ -272,9 +274,12 @@ class _Roles:
             is_signed = asked == request.labels and values.dtype.kind == "f" and -1 in values
             return np.array(self.columns[name].text.to_list(), object) if is_signed else values
         if self.columns[name].kind in ("time", "text"):
+            role, advice = "covariates", "; code categories as 0 and 1"
+            if request.are_sources:
+                role, advice = "sources", "; name a column of what the source adds to the total"
             raise DataError(
-                f"the column {name!r} is not numbers, as covariates must be: it holds "
-                f"{self.columns[name].text.drop_nulls()[0]!r}; code categories as 0 and 1"
+                f"the column {name!r} is not numbers, as {role} must be: it holds "
+                f"{self.columns[name].text.drop_nulls()[0]!r}{advice}"
             )
         return self._values(name, None)
 
