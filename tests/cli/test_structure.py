@@ -178,6 +178,13 @@ def test_sources_that_cancel_each_other_are_doubted(mix, saved):
     assert "cancel each other" in Account(rivals.smooth(10 + PUMP)).doubts()[0]
 
 
+def test_varying_sources_neither_hide_a_poor_fit_nor_show_rounding(mix, saved):
+    varying = saved.replace(noise=0, state_noise=[1, 1], offset=0)
+    account = Account(varying.smooth(mix["total"]))
+    assert not account.residuals.any()
+    assert float(account.describe().split("%")[0].split()[-1]) > 100
+
+
 def test_a_long_report_stays_small(latens):
     steps = np.arange(30_000)
     total = 5.0 * (steps % 70 < 20) + np.random.default_rng(0).normal(size=len(steps))

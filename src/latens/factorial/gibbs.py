@@ -14,8 +14,8 @@ from latens.mcmc.plan import Plan
 _FEWEST_SWEEPS, _MOST_SWEEPS = 12, 400
 _SWEEPS_TO_AGREE = 48
 """Shorter runs go on as far as this while they disagree."""
-_BUDGET = 2e7
-"""Steps times chains times sweeps, in one run."""
+_BUDGET = 4e7
+"""Steps times the chains' states times sweeps, in one run."""
 
 
 def sweep(
@@ -49,15 +49,16 @@ class Gibbs(mcmc.Sampler):
         return {**state, "log_joint": self._problem.log_joint(state["states"].astype(np.int64))}
 
 
-def _affordable_sweeps(states: Ints) -> int:
-    return int(np.clip(_BUDGET / max(1, states.size), _FEWEST_SWEEPS, _MOST_SWEEPS))
+def _affordable_sweeps(problem: Problem) -> int:
+    cost = problem.n_steps * sum(problem.sizes)
+    return int(np.clip(_BUDGET / max(1, cost), _FEWEST_SWEEPS, _MOST_SWEEPS))
 
 
 def run(
     problem: Problem, start: Ints, rng: Seed, options: mcmc.Options, n_wanted: int = 0
 ) -> mcmc.Draws:
     """Unless `options` set a budget, smaller problems get more sweeps."""
-    plan, sweeps = Plan.checked(options), _affordable_sweeps(start)
+    plan, sweeps = Plan.checked(options), _affordable_sweeps(problem)
     if options.get("sweeps") is None and plan.seconds is None:
         burn_in, each = (
             sweeps // 4 if plan.burn_in is None else plan.burn_in,
@@ -73,6 +74,6 @@ def run(
 def cooled(problem: Problem, states: Ints) -> Ints:
     """Where one run from these paths ends, as its temperature falls to a half."""
     rng = np.random.default_rng(0)
-    for temperature in np.geomspace(1.5, 0.5, _affordable_sweeps(states)):
+    for temperature in np.geomspace(1.5, 0.5, _affordable_sweeps(problem)):
         states = sweep(problem, states, rng, temperature)
     return states

@@ -9,7 +9,6 @@ from latens.arrays import Array, Floats, Seed
 from latens.emissions import Gaussian
 from latens.errors import DataError, ModelError
 from latens.factorial import validation
-from latens.factorial.methods import ALWAYS_EXACT
 from latens.factorial.problem import Problem
 from latens.factorial.results import levels_along
 from latens.factorial.sources import chain_of, constant_columns, least_variances, quieted
@@ -22,8 +21,7 @@ from latens.sequences import Sequences, as_sequences
 if TYPE_CHECKING:
     from latens.factorial.model import FactorialHMM
 
-MOST_STATES, MOST_IN_LARGE_MODELS = 16, 8
-"""The second applies where the first would make exact inference slow."""
+MOST_STATES = 16
 _BLUNTING = 3.0
 _DIGITS = 12
 """Of a total, those that a subtraction leaves intact."""
@@ -42,14 +40,12 @@ def add_remainder(
     if not problem.observed.any(0).all():
         raise DataError("total needs some values in every column to learn a remainder from")
     total = problem.y - model.offset
-    limit = MOST_STATES if problem.n_joint * MOST_STATES <= ALWAYS_EXACT else MOST_IN_LARGE_MODELS
-
     is_constant = np.zeros((model.n_chains, model.n_dims), bool)
 
     def learned(left: Floats, most: int | None = None) -> "FactorialHMM":
         data = problem.data.replace(values=(left := _without_rounding(problem, left, is_constant)))
         size: Any = "auto" if most else n_states
-        hmm = fit_hmm(data, size, "gaussian", rng, max_states=most or limit).model
+        hmm = fit_hmm(data, size, "gaussian", rng, max_states=most or MOST_STATES).model
         more = _extended(model, hmm, name, _unevenness(hmm, data) if noise is None else noise)
         return quieted(more, np.vstack([is_constant, constant_columns(left)]))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latens.arrays import Floats
-from latens.factorial.results import FactorialPosterior, label
+from latens.factorial.results import FactorialPosterior, expected_levels, label
 from latens.numeric import as_numbers
 from latens.report.summary import MOST_COLUMNS_SHOWN, number
 from latens.sequences import visits
@@ -17,6 +17,9 @@ _CANCELLING = 1.5
 """Independent sources have shares of the variance that add up to at most about 1."""
 
 _MOST_LEVELS = 8
+
+_INVISIBLE = 1e-6
+"""Of a column's deviation. A chart on its own scale would make less than this look real."""
 
 
 class Source(NamedTuple):
@@ -43,7 +46,7 @@ class Account:
         self._units = np.where(self._variances > 0, self._variances, np.inf)
         self.explained = np.tile(model.offset, (len(self.y), 1))
         self.sources = [self._add(m) for m in range(model.n_chains)]
-        self.residuals = self.y - self.explained
+        self.residuals = self._visible(self.y - self.explained)
         self.left_shares = np.nanmean(self.residuals**2, 0) / self._units
 
     def _add(self, chain: int) -> Source:
@@ -54,6 +57,7 @@ class Account:
         part = posterior.contributions[:, chain] if is_composed else probs @ means
         part = part.reshape(self.y.shape)
         self.explained += part
+        part = self._visible(part)
         shares = part.var(0) / self._units
         column = int(shares.argmax())
         sizes = np.sqrt((means**2 / self._units).sum(1))
@@ -61,11 +65,20 @@ class Account:
         own = means[:, column], part[:, column].copy(), probs @ is_on
         return Source(label(model, chain), column, *own, self._on_average(shares))
 
+    def _visible(self, values: Floats) -> Floats:
+        """With zeros for the columns that hold nothing but rounding."""
+        return values * (np.fmax.reduce(abs(values)) > _INVISIBLE * self._variances**0.5) + 0.0
+
     def _on_average(self, shares: Floats) -> float:
         return float(shares.sum() / max(1, np.count_nonzero(self._variances)))
 
     def describe(self) -> str:
         left = self._on_average(self.left_shares)
+        if self.model.state_noise is not None:
+            # Their own variation takes up any error, so the residuals say little about the fit.
+            levels = expected_levels(self.model, self._posterior.probs).sum(1) + self.model.offset
+            left = self._on_average(np.nanmean((self.y - levels) ** 2, 0) / self._units)
+            return f"The chains' levels leave {left:.1%} of the variance unexplained."
         return f"The chains leave {left:.1%} of the variance unexplained."
 
     def doubts(self) -> list[str]:
