@@ -67,7 +67,8 @@ class Account:
 
     def _visible(self, values: Floats) -> Floats:
         """With zeros for the columns that hold nothing but rounding."""
-        return values * (np.fmax.reduce(abs(values)) > _INVISIBLE * self._variances**0.5) + 0.0
+        is_visible = np.fmax.reduce(abs(values)) > _INVISIBLE * self._variances**0.5
+        return np.asarray(values * is_visible + 0.0)
 
     def _on_average(self, shares: Floats) -> float:
         return float(shares.sum() / max(1, np.count_nonzero(self._variances)))
