@@ -204,6 +204,8 @@ def test_tiny_data(n_steps):
         (range(9), {"n_states": 99}, "at most 16"),
         (range(9), {"n_states": [2, 3]}, "2 entries"),
         (range(9), {"n_chains": "auto", "n_states": 3}, "two states"),
+        (range(9), {"min_noise": -1}, "min_noise"),
+        (range(9), {"min_noise": [1, 2]}, "2 entries for 1 col"),
         (range(9), {"sweeps": 5}, "only be given with n_chains='auto'"),
         (range(9), {"n_chain": 5}, "no option 'n_chain'"),
         (range(99), {"n_chains": 30, "method": "exact"}, "joint states"),

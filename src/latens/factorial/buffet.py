@@ -199,4 +199,6 @@ def sampler_for(signal: Signal, most: int, start: State) -> Buffet:
     reach = (np.nanmax(signal.y, 0) - np.nanmin(signal.y, 0)) / 2
     # With few columns, a narrow prior gives much weight to chains too faint to be seen.
     reach *= 8 ** (1 / len(reach))
-    return Buffet(signal, reach, signal.floors + 1e-4, most, start)
+    # A scale that grows with the steps keeps the noise above a coarse signal's floors.
+    scatter = signal.floors * (len(signal.y) if signal.is_coarse else 1) + 1e-4
+    return Buffet(signal, reach, scatter, most, start)

@@ -12,6 +12,7 @@ from latens.arrays import Floats, Seed
 from latens.errors import DataError, ModelError
 from latens.factorial import fit_number
 from latens.factorial.fit_result import FactorialFit
+from latens.factorial.learn_coarse import untangled_search
 from latens.factorial.learn_data import Units
 from latens.factorial.learn_em import Climb, maximised, step_cost
 from latens.factorial.learn_moves import Moves
@@ -45,6 +46,7 @@ def fit_factorial(
     *,
     covariance: str = "auto",
     method: str = "auto",
+    min_noise: Any = None,
     max_chains: int = MAX_CHAINS,
     max_iter: int | None = None,
     tol: float | None = None,
@@ -57,7 +59,9 @@ def fit_factorial(
 
     The noise's `covariance` is "diagonal" or "full", by BIC unless it is given. The last EM has the
     "exact" E-step or the "mean-field" one as its `method`, by cost unless it is given; `max_iter`
-    and `tol` end it. docs/factorial-learning.md explains the search, and which state is off.
+    and `tol` end it. `min_noise` is the noise's least deviation, in one column or each; by default
+    it is raised only if chains would otherwise cancel or pile up to fit stray values.
+    docs/factorial-learning.md explains the search, and which state is off.
 
     >>> steps = np.arange(600)
     >>> y = 5 * (steps % 70 < 20) + 2 * (steps % 45 < 15)
@@ -72,14 +76,16 @@ def fit_factorial(
     tol = None if tol is None else checks.non_negative("tol", tol)
     if method == "exact" and not isinstance(sizes, int):
         _check_exact(sizes)
-    random, units = checks.generator(rng), Units(y, covariance)
+    random, units = checks.generator(rng), Units(y, covariance, min_noise)
     sizes = _suited(sizes, units.signal.y)
 
     with Progress() as progress:
-        found = search(units.signal, sizes, random, progress)
+        find = untangled_search if min_noise is None else search
+        found = find(units.signal, sizes, random, progress)
         # Mean field's own slips would pass for spikes.
-        if found.method == "exact" and units.drop_spikes(found.parts()[1]):
-            found = search(units.signal, sizes, random, progress, found.model)
+        is_sharp = found.method == "exact" and not found.signal.is_coarse
+        if is_sharp and units.drop_spikes(found.parts()[1]):
+            found = find(units.signal, sizes, random, progress, found.model)
         if covariance == "auto" and found.signal.is_full and not _is_correlated(found):
             signal = replace(found.signal, is_full=False)
             model = maximised(signal, found.expected)
@@ -90,10 +96,12 @@ def fit_factorial(
             moves = Moves(found.signal, random, progress)
             found, draws = fit_number.infer(units, found, sizes, moves, sampling)
     notes = units.notes + _idle_notes(found, draws is not None)
+    if found.signal.is_coarse and min_noise is None:
+        notes.append(_coarse_note(np.sqrt(found.signal.floors) * units.scales))
     climb, converged = _finished(found, method, max_iter, tol)
 
     order = climb.model.n_states if isinstance(sizes, int) else sizes
-    model, probs = arranged(climb.model, climb.expected.probs, order)
+    model, probs = arranged(climb.model, climb.expected.probs, order, units.zero)
     model, history = units.restored(model), np.array(climb.history) + units.shift
     score = Score(history[-1], climb.method, "exact" if climb.method == "exact" else "bound")
     posterior = FactorialPosterior(
@@ -166,7 +174,9 @@ def _finished(
     found: Climb, method: str, max_iter: int | None, tol: float | None
 ) -> tuple[Climb, bool]:
     # Floors keep the search from fitting rounding, but data without noise should end up exact.
-    signal = replace(found.signal, floors=found.signal.floors * _LAST_FLOORS)
+    signal = found.signal
+    if not signal.is_coarse:
+        signal = replace(signal, floors=signal.floors * _LAST_FLOORS)
     sizes, is_exact = found.model.n_states, method == "exact"
     if is_exact:
         _check_exact(sizes)
@@ -183,6 +193,14 @@ def _finished(
             climb.step()
             progress.update("EM: iteration {} of at most {}", len(climb.history), max_iter)
     return climb, climb.remaining < tol
+
+
+def _coarse_note(deviations: Floats) -> str:
+    listed = ", ".join(f"{own:.4g}" for own in deviations[:3]) + ", ..." * (len(deviations) > 3)
+    return (
+        "The data is not just a sum of steady levels, and a close fit gave chains that overlap. "
+        f"So the noise's deviation is held at {listed} or more; min_noise sets this."
+    )
 
 
 def _idle_notes(climb: Climb, is_inferred: bool) -> list[str]:

@@ -49,7 +49,7 @@ def infer(
         # A model needs a chain, so where there is no source, it has one that is never on.
         idle = moves.along(0 * found.paths, found.parts()[0], most=2)
         found = idle if idle.score > found.score - price else found
-    model, probs = arranged(found.model, found.expected.probs, found.model.n_states)
+    model, probs = arranged(found.model, found.expected.probs, found.model.n_states, units.zero)
     start = buffet.as_state(model, np.array([own.argmax(1) for own in probs]))
     if options.get("sweeps") is None and options.get("seconds") is None:
         sweeps = int(np.clip(_BUDGET / found.paths.size, _FEWEST_SWEEPS, _MOST_SWEEPS))

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from latens import checks
 from latens.arrays import Array, Floats
 from latens.emissions.spread import measure_spread
-from latens.errors import DataError
+from latens.errors import DataError, ModelError
 from latens.factorial.model import FactorialHMM
 from latens.learn.fit import check_shape
 from latens.numeric import as_numbers
@@ -19,6 +20,7 @@ _STRETCHES = 4
 _GRID = 2.0**24
 _TAIL = 0.02
 _SPIKE = 8.0
+_CENTRED = 0.01
 _ALIKE = 4
 """So many far values of one size are a source."""
 
@@ -32,6 +34,11 @@ class Signal:
     floors: Floats
     is_full: bool
     """Whether the noise may be correlated."""
+    is_coarse: bool = False
+    """Whether the floors were raised so that the fit ignores detail."""
+
+    def coarsened(self, deviations: Floats | float) -> "Signal":
+        return replace(self, floors=np.maximum(self.floors, deviations**2), is_coarse=True)
 
     @property
     def n_dims(self) -> int:
@@ -75,7 +82,7 @@ class Signal:
 class Units:
     """The way from the user's data to a `Signal`, and from its model back."""
 
-    def __init__(self, y: Any, covariance: str) -> None:
+    def __init__(self, y: Any, covariance: str, min_noise: Any = None) -> None:
         self.data = data = as_sequences(y)
         check_shape(data, 1)
         with data.naming_rows():
@@ -102,6 +109,18 @@ class Units:
         n_rows, n_dims = int(np.count_nonzero(~np.isnan(standard).any(1))), len(spans)
         is_full = covariance == "full" or (covariance == "auto" and n_rows >= 8 * n_dims)
         self.signal = Signal(standard, np.unique(data.offsets), floors, is_full and n_dims > 1)
+        if min_noise is not None and (least := self._standard_deviations(min_noise)).any():
+            self.signal = self.signal.coarsened(least)
+
+    def _standard_deviations(self, min_noise: Any) -> Floats:
+        listed = min_noise if np.ndim(min_noise) else [min_noise] * len(self.varies)
+        least = np.array([checks.non_negative("min_noise", own) for own in listed])
+        if len(least) != len(self.varies):
+            raise ModelError(
+                f"min_noise has {len(least)} entries for {len(self.varies)} columns; "
+                "give one number, or one for each"
+            )
+        return np.asarray(np.minimum(least[self.varies] / self.scales, 1e6))
 
     @property
     def shift(self) -> float:
@@ -109,6 +128,12 @@ class Units:
         counts = (self.values == self.values).sum(0)
         constant = counts[~self.varies] @ np.log(2 * np.pi * self._idle_noise[~self.varies]) / 2
         return float(-counts[self.varies] @ np.log(self.scales) - constant)
+
+    @property
+    def zero(self) -> Floats | None:
+        """The user's zero in standard units, unless the data was centred on it."""
+        zero = -self.centres[self.varies] / self.scales
+        return zero if abs(zero).max() > _CENTRED else None
 
     @property
     def _idle_noise(self) -> Floats:

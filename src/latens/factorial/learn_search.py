@@ -7,6 +7,7 @@ sample first, and on more of it only while the fit leaves something unexplained.
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
@@ -17,6 +18,7 @@ from latens.factorial import learn_jumps
 from latens.factorial.learn_data import Signal
 from latens.factorial.learn_em import Climb
 from latens.factorial.learn_moves import MARGIN, Moves, best_of
+from latens.factorial.learn_overlap import is_bursty, is_tangled
 from latens.factorial.learn_paths import Pool
 from latens.factorial.learn_states import beam_cost
 from latens.factorial.model import FactorialHMM
@@ -45,8 +47,9 @@ def worths(climb: Climb) -> Floats:
 
 
 class _Search:
-    def __init__(self, moves: Moves, whole: Signal) -> None:
-        self.moves, self._whole = moves, whole
+    def __init__(self, moves: Moves, whole: Signal, budget: float, is_wary: bool) -> None:
+        self.moves, self._whole, self._budget = moves, whole, budget
+        self._is_wary = is_wary and whole.n_dims < 3
 
     @cached_property
     def _more_jumps(self) -> learn_jumps.Jumps:
@@ -93,7 +96,7 @@ class _Search:
     ) -> Climb:
         """Attempts end when so many in a row gain little, or sooner if the fit looks sound."""
         moves, found, idle, allowed = self.moves, list[Climb](), 0, patience
-        last = moves.work + _WORK * patience / _PATIENCE
+        last = moves.work + self._budget * patience / _PATIENCE
         attempts = (
             self._binary(len(sizes), lambda: found[0])
             if max(sizes) == 2
@@ -138,7 +141,7 @@ class _Search:
             other = moves.resized(climb, size)
             return self.best([2] * size, other, patience) if patience else other
 
-        best, last = start or self.best([2], patience=2), moves.work + 2 * _WORK
+        best, last = start or self.best([2], patience=2), moves.work + 2 * self._budget
         # Growing one by one to many chains is slow, and the jumps tell about how many there are.
         if not start and (size := min(most, learn_jumps.n_kinds(moves.jumps, moves.rng))) > _FEW:
             best = max(best, self.best([2] * size, patience=2), key=value)
@@ -148,15 +151,21 @@ class _Search:
             more = tried(best, min(most, n + 1 + n // 6 * (moves.doubt(best) > price)), patience)
             if value(more) < value(best) and n + 1 < most and moves.doubt(more) > _DOUBT:
                 more = max(more, tried(more, n + 2, patience), key=value)
+            # One chain can hold several faint sources, and growth alone does not part them.
+            if value(more) < value(best) and n < _FEW and moves.work < last:
+                more = max(more, self.best([2] * (n + 1), more, _CHECKS), key=value)
             if value(more) < value(best):
                 break
             best = more
-            if moves.work > last + _WORK:
+            if moves.work > last + self._budget:
                 break
+            # More chains would only spell out the bursts more finely.
+            if self._is_wary and n >= _FEW // 2 and is_bursty(best) and is_tangled(best):
+                return best
         best = self.best(best.model.n_states, best, _PATIENCE if moves.work < last else 2)
         while (n := best.model.n_chains) > 1:
             n_idle = int(np.count_nonzero(worths(best) < 0)) if n > _FEW else 1
-            is_open = self._patience(best) > 1 and moves.work < last + 2 * _WORK
+            is_open = self._patience(best) > 1 and moves.work < last + 2 * self._budget
             fewer = tried(best, max(1, n - max(1, n_idle)), _PATIENCE // 2 if is_open else 0)
             if value(fewer) < value(best):
                 break
@@ -171,9 +180,24 @@ def search(
     progress: Progress,
     model: FactorialHMM | None = None,
 ) -> Climb:
-    """A fit to all of `signal`. `sizes` are the chains', or else the most binary chains.
+    """The last of the `stages`."""
+    return deque(stages(signal, sizes, rng, progress, model), 1)[0]
 
-    A `model` of nearly the same data is searched from only if that is cheap.
+
+def stages(
+    signal: Signal,
+    sizes: Sequence[int] | int,
+    rng: np.random.Generator,
+    progress: Progress,
+    model: FactorialHMM | None = None,
+    effort: float = 1.0,
+    is_wary: bool = False,
+) -> Iterator[Climb]:
+    """Fits to ever more of `signal`, and last to all of it.
+
+    `sizes` are the chains', or else the most binary chains. A `model` of nearly the same data is
+    searched from only if that is cheap. `effort` scales the work that each stage may take.
+    With `is_wary`, the number of chains stops growing once they are tangled.
     """
     n_binary = 0 if isinstance(sizes, int) else sum(sizes) - len(sizes)
     n_steps = max(_FIRST_STEPS, _STEPS_PER_CHAIN * n_binary, 20 * signal.n_dims)
@@ -183,14 +207,15 @@ def search(
         best = None if model is None else moves.climb(model, most=1)
         is_cheap = best is None or best.cost < _DEAREST_STEP * (1 - work / (3 * _WORK))
         if best is None or (is_cheap and moves.doubt(best) > _DOUBT):
-            own = _Search(moves, signal)
+            own = _Search(moves, signal, effort * _WORK, is_wary)
             best = own.best_number(sizes, best) if isinstance(sizes, int) else own.best(sizes, best)
         elif best.method != "exact" and moves.doubt(best) > _DOUBT:
             best = best_of([best, moves.restated(best)])
             if beam_cost(signal, best.model.n_states) < 2 * _WORK and moves.doubt(best) > _DOUBT:
                 best = best_of([best, moves.decoded(best, 1)])
+        yield best
         if best.signal is signal:
-            return best
+            return
         model, work, n_steps = best.model, work + moves.work, n_steps * _GROWTH
         if _GROWTH * best.cost > _DEAREST_STEP * (1 - work / (3 * _WORK)):
             n_steps = len(signal.y)
