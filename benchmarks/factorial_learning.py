@@ -1,6 +1,7 @@
 """Learning factorial HMMs without labels: recovery, the inferred number, and cost at scale.
 
 python benchmarks/factorial_learning.py [recovery] [number] [scale] [--seeds N] [--first SEED]
+python benchmarks/factorial_learning.py mains --data FOLDER
 """
 
 import argparse
@@ -11,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import latens as lt
 
@@ -94,13 +96,30 @@ def scale(seeds):
         row(n_dims, f"{n_steps:,}", score, f"{seconds:.1f}", sweep, f"{peak:.0f}")
 
 
+def mains(folder):
+    """An appliance is on above 800 W, and is scored against the chain that suits it best."""
+    table("month", "chains", "levels, W", "kettle F1", "dishwasher F1", "seconds")
+    for file in sorted((folder / "household_power").glob("*.csv")):
+        data = pd.read_csv(file)
+        for n_chains in (4, "auto"):
+            fit, seconds = timed(data["aggregate"], n_chains)
+            levels = ", ".join(f"{own[1]:.0f}" for own in fit.model.means)
+            truths = (data[[name]].to_numpy() > 800 for name in ("kettle", "dishwasher"))
+            scores = (f"{f1(own.astype(int), fit.states, flips=False):.2f}" for own in truths)
+            row(file.stem[-7:], n_chains, levels, *scores, f"{seconds:.0f}")
+
+
 if __name__ == "__main__":
     parts = {"recovery": recovery, "number": number, "scale": scale}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first", type=int, default=1000)
+    parser.add_argument("--data", type=Path, help="the folder that holds household_power")
     arguments = parser.parse_args()
+    if "mains" in arguments.parts and not arguments.data:
+        parser.error("mains needs --data")
+    parts["mains"] = lambda _: mains(arguments.data)
     warnings.simplefilter("ignore", lt.SamplingWarning)
     lt.fit_factorial(mixture(0, n_steps=200)[2], "auto", sweeps=4)
     for part in arguments.parts:

@@ -78,6 +78,14 @@ def test_repairs_undo_a_recoding_in_which_em_is_stuck():
     assert f1(states, moves.rebased(stuck).paths.T) > 0.99
 
 
+def test_a_chain_that_holds_two_similar_sources_is_parted():
+    steps = np.arange(1000)
+    states = np.column_stack([steps % 200 < 20, (steps + 60) % 100 < 10]).astype(int)
+    y = states @ [[1.1, 0.8], [1.3, 0.9]] + np.random.default_rng(0).normal(0, 0.1, (1000, 2))
+    moves = Moves(standard(y, False), np.random.default_rng(0), Progress())
+    assert f1(states, moves.parted(moves.along(states.any(1)[None], y)).paths.T) > 0.99
+
+
 def test_an_assembled_model_is_the_checked_one():
     model = mixture(0, 3, 2, 1, n_states=3)[0].replace(offset=[1, 2])
     other = changed(
@@ -206,6 +214,7 @@ def test_tiny_data(n_steps):
         (range(9), {"n_chains": "auto", "n_states": 3}, "two states"),
         (range(9), {"min_noise": -1}, "min_noise"),
         (range(9), {"min_noise": [1, 2]}, "2 entries for 1 col"),
+        (range(9), {"max_chains": 5}, "max_chains can only be given with"),
         (range(9), {"sweeps": 5}, "only be given with n_chains='auto'"),
         (range(9), {"n_chain": 5}, "no option 'n_chain'"),
         (range(99), {"n_chains": 30, "method": "exact"}, "joint states"),

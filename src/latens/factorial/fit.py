@@ -122,8 +122,8 @@ def _sizes(n_chains: Any, n_states: Any, most: Any, sampling: mcmc.Options) -> l
         if (most := checks.whole_number("max_chains", most, 1)) > MOST_LEVELS:
             raise ModelError(f"max_chains can be at most {MOST_LEVELS}, not {most:,}")
         return int(most)
-    if sampling:
-        raise ModelError(f"{', '.join(sampling)} can only be given with n_chains='auto'")
+    if unused := [*sampling, *["max_chains"] * (most != MAX_CHAINS)]:
+        raise ModelError(f"{', '.join(unused)} can only be given with n_chains='auto'")
     n_chains = checks.whole_number("n_chains, if not 'auto',", n_chains, 1)
     if n_chains > MOST_LEVELS:
         raise ModelError(f"n_chains can be at most {MOST_LEVELS}, not {n_chains:,}")

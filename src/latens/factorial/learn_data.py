@@ -109,11 +109,13 @@ class Units:
         n_rows, n_dims = int(np.count_nonzero(~np.isnan(standard).any(1))), len(spans)
         is_full = covariance == "full" or (covariance == "auto" and n_rows >= 8 * n_dims)
         self.signal = Signal(standard, np.unique(data.offsets), floors, is_full and n_dims > 1)
-        if min_noise is not None and (least := self._standard_deviations(min_noise)).any():
+        least = self._standard_deviations(0 if min_noise is None else min_noise)
+        if (least**2 > floors).any():
             self.signal = self.signal.coarsened(least)
 
     def _standard_deviations(self, min_noise: Any) -> Floats:
-        listed = min_noise if np.ndim(min_noise) else [min_noise] * len(self.varies)
+        is_listed = np.iterable(min_noise) and not isinstance(min_noise, str)
+        listed = min_noise if is_listed else [min_noise] * len(self.varies)
         least = np.array([checks.non_negative("min_noise", own) for own in listed])
         if len(least) != len(self.varies):
             raise ModelError(

@@ -171,6 +171,19 @@ class Moves:
             climb = self.along(pool.paths[chosen], pool.y, most=most)
         return climb
 
+    def parted(self, climb: Climb) -> Climb:
+        """One more binary chain, from the stays of a chain that may hold two similar sources."""
+        (y, residuals), paths = climb.parts(), climb.paths > 0
+        paths ^= paths.mean(1, keepdims=True) > 0.5
+        white = residuals @ whitener(climb.model.noise)
+        gains, halves = zip(*(learn_paths.halves(path, white) for path in paths), strict=True)
+        others = []
+        for m in np.argsort(np.negative(gains), kind="stable")[:2]:
+            parts = np.vstack([paths, halves[m]])
+            parts[m] &= ~halves[m]
+            others.append(self.along(parts, y, most=2))
+        return self.settled(best_of(others), None)
+
     def from_nothing(self, size: int) -> Climb:
         y = self.signal.filled
         pool = Pool(self.signal, y, learn_paths.leftovers(y, self.rng))

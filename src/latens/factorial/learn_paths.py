@@ -126,6 +126,25 @@ def recodings(paths: Array, pairs: list[tuple[int, int]]) -> Iterator[Array]:
         yield from (a & b, a | b, a & ~b, b & ~a, a ^ b)
 
 
+def halves(path: Array, white: Floats) -> tuple[float, Array]:
+    """The gain from giving some of a path's stays a level of their own, and those stays.
+
+    `white` are the residuals, with unit noise.
+    """
+    is_first = np.diff(path, prepend=False)[path]
+    if len(starts := np.flatnonzero(is_first)) < 2:
+        return 0.0, path
+    lengths = np.diff(starts, append=len(is_first))
+    sums = np.add.reduceat(white[path] - white[path].mean(0), starts)
+    direction = np.linalg.svd(sums / np.sqrt(lengths)[:, None], full_matrices=False)[2][0]
+    order = np.argsort(sums @ direction / lengths, kind="stable")
+    counts, totals = lengths[order].cumsum()[:-1], sums[order].cumsum(0)[:-1]
+    gains = (totals**2).sum(1) * (1 / counts + 1 / (len(is_first) - counts)) / 2
+    half = path.copy()
+    half[path] = np.isin(is_first.cumsum() - 1, order[: gains.argmax() + 1])
+    return float(gains.max()), half
+
+
 def _averaged(x: Floats, window: int) -> Floats:
     """Running means along rows."""
     sums = np.pad(x, ((0, 0), (window // 2 + 1, window // 2)), "edge").cumsum(1)

@@ -71,6 +71,8 @@ class _Search:
             yield moves.rebased(best())
             if best().method != "exact":
                 yield moves.decoded(best())
+            if size > 1:
+                yield moves.parted(moves.resized(best(), size - 1))
             yield moves.resized(moves.recoded(moves.resized(best(), size + 1)), size, best())
             cuts = np.asarray(np.diff(best().paths, prepend=0).any(0))
             yield moves.from_jumps(size, learn_jumps.jumps_at(moves.signal, cuts))
@@ -153,7 +155,7 @@ class _Search:
                 more = max(more, tried(more, n + 2, patience), key=value)
             # One chain can hold several faint sources, and growth alone does not part them.
             if value(more) < value(best) and n < _FEW and moves.work < last:
-                more = max(more, self.best([2] * (n + 1), more, _CHECKS), key=value)
+                more = max(more, self.best([2] * (n + 1), moves.parted(best), 4), key=value)
             if value(more) < value(best):
                 break
             best = more
@@ -202,10 +204,11 @@ def stages(
     n_binary = 0 if isinstance(sizes, int) else sum(sizes) - len(sizes)
     n_steps = max(_FIRST_STEPS, _STEPS_PER_CHAIN * n_binary, 20 * signal.n_dims)
     n_steps, work = (n_steps, 0.0) if model is None else (len(signal.y), 2 * _WORK)
+    most_work = 3 * effort * _WORK
     while True:
         moves = Moves(signal.sample(n_steps), rng, progress)
         best = None if model is None else moves.climb(model, most=1)
-        is_cheap = best is None or best.cost < _DEAREST_STEP * (1 - work / (3 * _WORK))
+        is_cheap = best is None or best.cost < _DEAREST_STEP * (1 - work / most_work)
         if best is None or (is_cheap and moves.doubt(best) > _DOUBT):
             own = _Search(moves, signal, effort * _WORK, is_wary)
             best = own.best_number(sizes, best) if isinstance(sizes, int) else own.best(sizes, best)
@@ -217,5 +220,5 @@ def stages(
         if best.signal is signal:
             return
         model, work, n_steps = best.model, work + moves.work, n_steps * _GROWTH
-        if _GROWTH * best.cost > _DEAREST_STEP * (1 - work / (3 * _WORK)):
+        if _GROWTH * best.cost > _DEAREST_STEP * (1 - work / most_work):
             n_steps = len(signal.y)
