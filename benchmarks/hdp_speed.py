@@ -5,6 +5,7 @@ of the moves, and of recording draws.
 """
 
 import time
+import warnings
 
 import numpy as np
 from hdp_problems import problem
@@ -45,6 +46,7 @@ def compare(kind, n_states, n_steps, clock=time.perf_counter):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", lt.SamplingWarning)
     print("| Data | States | Steps | Sweep, ms | EM step, ms | Ratio |\n|---|---|---|---|---|---|")
     for case in CASES:
         compare(*case)

@@ -220,6 +220,11 @@ def test_sources_with_awkward_names_and_contents(latens, mix):
     assert coming.columns[:2] == ["input_ahead", "ahead"]
 
 
+def test_min_noise_holds_the_noise_up(latens, mix, tmp_path):
+    latens(*FACTORIAL, "--chains", "1", "--min-noise", "50", "--out", "floored")
+    assert lt.load("floored/model.json").noise.min() >= 50**2 * (1 - 1e-9)
+
+
 def test_max_chains_limits_the_search(latens, mix):
     assert "limit of 1 chain" in latens(*FACTORIAL, *QUICK, "--max-chains", "1")
     assert lt.load("out/model.json").n_chains == 1

@@ -28,6 +28,7 @@ _MOST_SOURCE_STATES = 3
 class Choices:
     chains: str | None
     max_chains: int | None
+    min_noise: float | None
     states: str
     sources: list[str] | None
     covariance: str
@@ -117,6 +118,7 @@ def _sizes(choices: Choices) -> dict[str, Any]:
 def _search(series: Series, choices: Choices, options: dict[str, Any]) -> _Learned:
     if choices.method:
         options["method"] = choices.method
+    options["min_noise"] = choices.min_noise
     fit = fit_factorial(series.data, rng=choices.seed, covariance=choices.covariance, **options)
     notes = list(fit.notes)
     if not fit.converged:

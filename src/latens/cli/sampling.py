@@ -14,7 +14,7 @@ from latens.cli.fitting import Outputs
 from latens.errors import LatensError, ModelError, SamplingWarning
 
 _OPTIONS = {"n_chains": "chains", "n_states": "states", "max_states": "max-states"}
-_OPTIONS |= {"max_chains": "max-chains"}
+_OPTIONS |= {"max_chains": "max-chains", "min_noise": "min-noise"}
 _OPTIONS |= {name: name for name in ("order", "method", "covariance", "runs", "seconds")}
 
 

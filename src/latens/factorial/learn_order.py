@@ -87,6 +87,6 @@ def _states_at(
     sums = model.offset + sum(own[k] for own, k in zip(model._means, joint, strict=True))
     seen = np.array([own[k] + 1e-9 for own, k in zip(counts, joint, strict=True)])
     misses = (((sums - zero) @ whitener(model.noise)) ** 2).sum(1) / (1 / seen).sum(0)
-    costs = misses - 2 * np.log(seen).sum(0) + _USUAL_BONUS * (usual != joint.T).sum(1)
+    costs = misses - 2 * np.log(seen).sum(0) + _USUAL_BONUS * np.not_equal(usual, joint.T).sum(1)
     costs[(misses > n_dims + 4 * math.sqrt(2 * n_dims) + 4) | (seen.min(0) < _FEWEST_OFF)] = np.inf
     return joint[:, costs.argmin()].tolist() if costs.min() < np.inf else usual

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from latens.hdp.problem import Problem
 from latens.random_kernels import stream_from
 
 _SPARE_ROOM = 128
+_partition_of = itemgetter("sums", "counts", "weights", "settings", "path")
 
 
 class Gibbs(mcmc.Sampler):
@@ -30,6 +31,7 @@ class Gibbs(mcmc.Sampler):
         """Runs start from a draw around one of `modes`, unless they come from a checkpoint."""
         self.problem, self.most_states = problem, most_states
         self.modes, self.identity = modes, identity
+        self.most_threads = problem.most_threads
         # Where a pass is cheap, moves that cost the same at any size would take most of the time.
         self.stays_per_sweep = min(max(problem.work / 1e6, 0.1), 2)
         self.splits_per_sweep = min(max(problem.work / 1e7, 0.02), 0.05)
@@ -48,7 +50,7 @@ class Gibbs(mcmc.Sampler):
     def step(self, state: mcmc.State, rng: np.random.Generator, temperature: float) -> mcmc.State:
         # A margin that fails is tripled, so one that keeps shrinking stays near what is needed.
         margin = math.ceil(0.97 * state["margin"])
-        old = Partition(**{field.name: state[field.name] for field in fields(Partition)})
+        old = Partition(*_partition_of(state))
         given = (self.most_states, temperature, state["rate"], margin)
         problem, current, margin = sweep(self.problem, old, rng, *given)
         luck = rng.random()
@@ -61,7 +63,7 @@ class Gibbs(mcmc.Sampler):
         return state | vars(current) | {"margin": margin}
 
     def record(self, state: mcmc.State) -> Mapping[str, Any]:
-        drawn = Summary(*(state[name] for name in ("sums", "counts", "weights", "settings")))
+        drawn = Partition(*_partition_of(state))
         current, names = twins.fold(self.problem.family, drawn)
         marginals = self.problem.family.log_marginals(current.sums)
         return {
@@ -90,10 +92,11 @@ def sweep(
     The path may use the states in use, and those that `dirichlet.uncover` adds at `rate`.
     """
     stream, n_used = stream_from(rng), old.n_states
-    weights, room = np.empty((2, n_used + _SPARE_ROOM))
+    weights, room = np.empty(n_used + _SPARE_ROOM), np.empty(n_used + _SPARE_ROOM)
     hierarchy.redraw(stream, old.counts, old.weights, old.settings, weights)
     n_states = dirichlet.uncover(stream, old.settings[GAMMA], rate, n_used, weights)
-    weights, transitions = weights[: n_states + 1], np.empty((n_states + 1, n_states))
+    weights = weights[: n_states + 1] if n_states > n_used else old.weights
+    transitions = np.empty((n_states + 1, n_states))
     hierarchy.draw_moves(stream, old.counts, weights, old.settings, room, transitions)
     sums = np.zeros((n_states, problem.family.size))
     sums[:n_used] = old.sums
@@ -101,7 +104,12 @@ def sweep(
     _, path, margin = problem.draw(evidence, transitions, rng, margin)
 
     whole = problem.completed(evidence, path, rng)
+    # Most paths use none of the new states.
+    if n_states > n_used and path.max() < n_used:
+        n_states, weights = n_used, old.weights
     new = Partition.of(Summary(*whole.tally(path, n_states), weights, old.settings), path)
+    if new.weights is old.weights:
+        return whole, new, margin
     log_odds = _log_uncovered(old.weights, rate) - _log_uncovered(new.weights, rate)
     if new.n_states <= most_states and (log_odds >= 0 or mcmc.accepts(log_odds, rng)):
         return whole, new, margin

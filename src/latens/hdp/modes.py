@@ -55,7 +55,9 @@ def find_modes(
 
     found: list[Search] = []
     for _ in range(_MOST_BATCHES if problem.work < _MOST_REPEATED_WORK else 1):
-        found += thread_map(search, list(enumerate(rng.spawn(SEARCHES), len(found))))
+        found += thread_map(
+            search, list(enumerate(rng.spawn(SEARCHES), len(found))), problem.most_threads
+        )
         found.sort(key=lambda own: -own.best.bound)
         least = found[0].best.bound - _CLOSE - 20 * found[0].tolerance
         leaders = [own for own in found if own.best.bound > least]

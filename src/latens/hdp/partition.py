@@ -52,7 +52,8 @@ class Partition(Summary):
     @classmethod
     def of(cls, summary: Summary, path: Ints) -> "Partition":
         """Without the states that the path does not visit."""
-        if not (used := summary.sizes > 0).all():
+        if 0 in (sizes := summary.sizes).tolist():
+            used = sizes > 0
             summary, last = summary.only(used), np.flatnonzero(used)[-1]
             path = path if last == summary.n_states - 1 else (used.cumsum() - 1).take(path)
         return cls(summary.sums, summary.counts, summary.weights, summary.settings, path)

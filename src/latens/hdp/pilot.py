@@ -46,7 +46,7 @@ def choose(
         return search.complete(report, is_rough=True)
 
     pairs = list(zip(samples, rng.spawn(len(samples)), strict=True))
-    found = thread_map(lambda pair: explore(*pair, None), pairs)
+    found = thread_map(lambda pair: explore(*pair, None), pairs, samples[0].most_threads)
     place = int(np.argmax([own.bound for own in found]))
     sample, best = samples[place], found[place]
     # Spare states hide some of the correlation. As they go, more of it shows.

@@ -18,6 +18,7 @@ from latens.hmm.steps import NONE
 from latens.hmm.trellis import Job
 
 _DENSE = Form()
+_WORTH_THREADS = 120_000
 _STRETCHES, _STRETCH_ROWS = 80, 250
 
 
@@ -40,10 +41,16 @@ class Problem:
         """A measure of what a pass costs for each state."""
         return len(self) * (self.family.size + 20)
 
+    @property
+    def most_threads(self) -> int | None:
+        """On small data, threads would mostly wait for Python."""
+        return 1 if self.work < _WORTH_THREADS else None
+
     def weighed(self, weight: float) -> "Problem":
         """The same, if each row counted for so much."""
-        family = self.family if weight == 1 else Tempered(self.family, weight)
-        return Problem(family, self.rows, self.offsets)
+        if weight == 1:
+            return self
+        return Problem(Tempered(self.family, weight), self.rows, self.offsets)
 
     def part(self, rows: Ints, labels: Ints = NONE) -> "Problem":
         """Some rows, as one sequence."""

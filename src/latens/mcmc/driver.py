@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -77,7 +78,8 @@ class _Session:
             self._resume(plan.checkpoint)
         else:
             progress.update("finding where to start")
-            self.walkers = thread_map(self._start, np.random.default_rng(entropy).spawn(plan.runs))
+            seeds = np.random.default_rng(entropy).spawn(plan.runs)
+            self.walkers = thread_map(self._start, seeds, sampler.most_threads)
             self._save()
 
     def _start(self, rng: np.random.Generator) -> Walker:
@@ -165,7 +167,8 @@ class _Session:
             if burnt >= 1:
                 self.burn_in = min(self.burn_in, self._furthest())
             done = int(min(last, done + size))
-            thread_map(lambda walker: self._advance(walker, done, burnt), self.walkers)  # noqa: B023
+            advance = partial(self._advance, sweeps=done, burnt=burnt)
+            thread_map(advance, self.walkers, self.sampler.most_threads)
             wanted = min(_ROUND_SECONDS, (self.deadline - began) / 40)
             size = max(1, min(4 * size, int(size * wanted / (time.monotonic() - now + 1e-9))))
             stage = "burn-in" if done <= self.burn_in else "drawing"

@@ -27,6 +27,9 @@ class Sampler:
     most_draws: int = 1000
     """Of each run, unless the user sets the thinning."""
 
+    most_threads: int | None = None
+    """Give 1 if a sweep is mostly Python, where threads only wait for each other."""
+
     identity: str = ""
     """A `digest` of the data and the model. A checkpoint of another identity is refused."""
 
