@@ -107,7 +107,6 @@ def test_ctrl_c_keeps_the_draws_and_the_checkpoint_resumes_exactly(latens, monke
         return step(*arguments)
 
     monkeypatch.setattr(Gibbs, "step", interrupted)
-    monkeypatch.setattr("latens.mcmc.driver.thread_map", lambda work, items: [*map(work, items)])
     with warnings.catch_warnings(record=True) as escaped:
         printed = latens(*HDP, *QUICK, "--checkpoint", "out/run.npz")
     assert not escaped

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 import latens as lt
 from latens.hdp import gibbs
+from latens.hdp.fit import _consensus
 
 pytestmark = pytest.mark.filterwarnings("ignore::latens.SamplingWarning")
 QUICK = {"sweeps": 40, "runs": 2}
@@ -78,6 +79,19 @@ def test_defaults_raise_no_doubt_on_clear_data_and_the_model_is_ordinary(tmp_pat
     assert lt.load(tmp_path / "model.json").log_likelihood(levels()) == fit.log_likelihood
     assert "Number of states: 3" in repr(fit)
     assert len(fit.plot().axes) == 2
+
+
+def test_a_state_for_stray_rows_is_left_out_of_the_model():
+    fit = lt.fit_hdp_hmm(levels(), **QUICK)
+
+    def stray(state, rng, temperature):
+        states = fit.states.astype(np.uint8)
+        states[rng.integers(len(states))] = 3
+        return {"states": states, "n_states": 4, "log_joint": 0.0}
+
+    draws = lt.mcmc.run(lt.mcmc.Moves(lambda rng: {}, [stray]), sweeps=20)
+    found = _consensus(fit._problem, draws, np.random.default_rng(0))
+    assert (found.n_states_probs, found.estimate.n_states) == ({4: 1.0}, 3)
 
 
 def test_doubt_about_the_number_shows():

@@ -4,7 +4,7 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -18,7 +18,6 @@ from latens.cli.options import (
     DateFormat,
     Decimal,
     Encoding,
-    File,
     HeaderRow,
     Inputs,
     Missing,

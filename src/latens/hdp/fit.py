@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 import numpy as np
 
 from latens import checks, mcmc
-from latens.arrays import Floats, Ints, Seed
+from latens.arrays import Array, Floats, Ints, Seed
 from latens.emissions.base import Bundle
 from latens.errors import ModelError, SamplingWarning
 from latens.hdp import consensus, pilot, variational
@@ -34,6 +34,7 @@ MOST_CORRELATED = 200
 """Columns that vary together, with their lags."""
 
 _SWEEP_WORK, _FEWEST_SWEEPS, _MOST_SWEEPS = 3e8, 200, 1000
+_STRAY_ROWS = 3
 _PILOT_SHARE, _SEARCH_SHARE = 0.2, 0.6
 """Of `seconds`, by which each stage ends."""
 
@@ -202,14 +203,20 @@ def _consensus(problem: Problem, draws: mcmc.Draws, rng: np.random.Generator) ->
     seen, counts = np.unique(sizes, return_counts=True)
     typical = paths[consensus.medoid(paths, np.flatnonzero(sizes == seen[counts.argmax()]))]
     shares = dict(zip(seen.tolist(), (counts / len(sizes)).tolist(), strict=True))
-    estimate = _around(problem, typical.astype(np.int64), rng)
-    return _Found(estimate, consensus.shares(paths, typical), shares, draws, draws["log_joint"][0])
+    probs = consensus.shares(paths, typical)
+    # Many draws may each have one more state for a stray row, and never for the same one.
+    kept = (
+        (probs.max(0) > 0.5) | (probs.sum(0) > _STRAY_ROWS) | (probs.sum(0) == probs.sum(0).max())
+    )
+    estimate = _around(problem, typical.astype(np.int64), kept, rng)
+    return _Found(estimate, probs[:, kept], shares, draws, draws["log_joint"][0])
 
 
-def _around(problem: Problem, path: Ints, rng: np.random.Generator) -> Estimate:
-    """The path's states, with the chance of that one draw averaged out of their sums."""
-    estimate = variational.from_path(variational.filled(problem, rng), path)
-    for _ in range(5):
+def _around(problem: Problem, path: Ints, kept: Array, rng: np.random.Generator) -> Estimate:
+    """The path's `kept` states, with the chance of that one draw averaged out of their sums."""
+    drawn = variational.from_path(variational.filled(problem, rng), path)
+    estimate = variational.step(problem, drawn.only(kept))
+    for _ in range(4):
         estimate = variational.step(problem, estimate)
     return estimate
 
