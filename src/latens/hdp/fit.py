@@ -75,12 +75,9 @@ def fit_hdp_hmm(
     """
     began, plan = time.monotonic(), Plan.checked(sampling)
     checks.one_of("method", method, METHODS)
-    for name in (
-        {n for n, own in sampling.items() if own is not None} - {"seconds"}
-        if method != "gibbs"
-        else ()
-    ):
-        raise ModelError(f"{name} goes with method='gibbs'")
+    for name, value in sampling.items():
+        if method != "gibbs" and name != "seconds" and value is not None:
+            raise ModelError(f"{name} goes with method='gibbs'")
     if checks.whole_number("max_states", max_states, 1) > MOST_STATES:
         raise ModelError(f"max_states can be at most {MOST_STATES}, not {max_states:,}")
     if weight != "auto" and not (isinstance(weight, numbers.Real) and 0 < float(weight) <= 1):
