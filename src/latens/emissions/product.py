@@ -83,12 +83,7 @@ class Product(Emission):
         return Bundle(encoded)
 
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
-        (first, first_rows), *others = self._with_rows(rows)
-        first.write_log_density(first_rows, out)
-        (term,) = scratch("product", (len(rows), padded(self.n_states)))
-        for part, part_rows in others:
-            part.write_log_density(part_rows, term)
-            out[:, : term.shape[1]] += term
+        write_sum(self.parts, rows, out)
 
     def sample(self, states: Ints, rng: np.random.Generator) -> Array:
         samples = [part.sample(states, rng) for part in self.parts]
@@ -171,3 +166,13 @@ class Product(Emission):
 
     def __repr__(self) -> str:
         return f"Product({', '.join(map(repr, self.parts))})"
+
+
+def write_sum(parts: Sequence[Any], rows: Bundle, out: Floats) -> None:
+    """Write the sum of the parts' log-densities, each for its own part of `rows`."""
+    (first, first_rows), *others = zip(parts, rows.parts, strict=True)
+    first.write_log_density(first_rows, out)
+    (term,) = scratch("product", (len(rows), padded(first.n_states)))
+    for part, part_rows in others:
+        part.write_log_density(part_rows, term)
+        out[:, : term.shape[1]] += term

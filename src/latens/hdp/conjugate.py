@@ -1,14 +1,15 @@
 """What the HDP-HMM asks of a family of emissions with a conjugate prior."""
 
+import operator
 from abc import ABC, abstractmethod
 from itertools import accumulate
 
 import numpy as np
 
-from latens.arrays import Array, Floats, Ints, padded
+from latens.arrays import Array, Floats, Ints
 from latens.emissions import Emission, Product
 from latens.emissions.base import Bundle, Rows
-from latens.parallel import scratch
+from latens.emissions.product import write_sum
 from latens.random_kernels import stream_from
 
 WIDENINGS = (1.0, 1 / 4, 1 / 16, 1 / 64)
@@ -137,11 +138,7 @@ class _JointEvidence(Evidence):
         self.parts, self.n_states = parts, parts[0].n_states
 
     def write_log_density(self, rows: Bundle, out: Floats) -> None:
-        self.parts[0].write_log_density(rows.parts[0], out)
-        (term,) = scratch("product", (len(rows), padded(self.n_states)))
-        for part, own in zip(self.parts[1:], rows.parts[1:], strict=True):
-            part.write_log_density(own, term)
-            out[:, : term.shape[1]] += term
+        write_sum(self.parts, rows, out)
 
     def statistics(self, rows: Bundle, weights: Floats) -> Floats:
         pairs = zip(self.parts, rows.parts, strict=True)
@@ -152,7 +149,9 @@ class _JointEvidence(Evidence):
 
     def completed(self, rows: Bundle, path: Ints, rng: np.random.Generator) -> Bundle:
         pairs = zip(self.parts, rows.parts, strict=True)
-        return Bundle([part.completed(own, path, rng) for part, own in pairs])
+        filled = [part.completed(own, path, rng) for part, own in pairs]
+        # The same rows tell the caller that what it knows of them still holds.
+        return rows if all(map(operator.is_, filled, rows.parts)) else Bundle(filled)
 
 
 class Tempered(Conjugate):
